@@ -1,0 +1,158 @@
+//! Searchers: they propose configs.
+//!
+//! A searcher's whole state is the set of observations that it was given, which the trial records hold.
+//! Its proposal depends on that set, the seed and the trial's number alone, never on their order, so a
+//! searcher rebuilt from the records decides the same.
+
+#![allow(dead_code)]
+
+mod given;
+mod layout;
+mod noise;
+mod repeat;
+mod sweep;
+
+use serde::{Deserialize, Serialize};
+
+use self::layout::Layout;
+use self::repeat::Repeater;
+use self::sweep::{Sequence, Sweep};
+use crate::ids::TrialNo;
+use crate::reason::Invalid;
+use crate::space::Space;
+use crate::spec::Objective;
+use crate::value::Value;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SearchSpec {
+    pub algorithm: Algorithm,
+    pub seed: u64,
+    /// Partial configs to run first.
+    pub points: Vec<Value>,
+    /// Results of earlier experiments, to learn from.
+    pub prior: Vec<Prior>,
+    pub limit: Option<Limit>,
+    pub repeat: Option<Repeat>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Algorithm {
+    /// Random draws over the whole grid. With `constant_grid`, one draw serves all points of the grid.
+    Random {
+        constant_grid: bool,
+    },
+    Sobol,
+    /// `startup` trials come before the model is used; `None` is the default.
+    Tpe {
+        startup: Option<u32>,
+    },
+    GaussianProcess {
+        startup: Option<u32>,
+    },
+    /// The driver answers [`crate::driver::Question::Suggest`].
+    Driver,
+}
+
+impl Default for Algorithm {
+    fn default() -> Self {
+        Self::Random { constant_grid: false }
+    }
+}
+
+impl Algorithm {
+    /// Whether a suggestion may take long enough that it must run off the head's loop.
+    pub fn is_slow(&self) -> bool {
+        matches!(self, Self::Tpe { .. } | Self::GaussianProcess { .. })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prior {
+    pub config: Value,
+    pub metrics: Value,
+}
+
+/// At most `max_concurrent` unfinished trials; with `batch`, the next ones wait until all of those have ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limit {
+    pub max_concurrent: u64,
+    pub batch: bool,
+}
+
+/// Each config runs `times` times, and the searcher learns the mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeat {
+    pub times: u64,
+    pub set_index: bool,
+}
+
+/// Where a config lies in its space: each active domain's number and its value, a choice's being its index.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Point(pub Vec<(u32, f64)>);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Proposal {
+    pub config: Value,
+    pub point: Point,
+    /// Flat keys of the values that were searched, sorted.
+    pub searched: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Suggestion {
+    Run(Proposal),
+    /// Ask again when a trial has ended.
+    Wait,
+    Finished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    /// A proposal became this trial. Repeated when an ended trial is run again.
+    Started { trial: TrialNo, point: Point },
+    /// One [`crate::spec::Objective::score`] per objective; `None` if it failed or never reported.
+    Ended { trial: TrialNo, scores: Option<Vec<f64>> },
+}
+
+pub trait Searcher: Send {
+    /// The config for `trial`, which is the lowest number not yet started. Changes nothing that matters:
+    /// only a later `Started` does.
+    fn suggest(&mut self, trial: TrialNo) -> Suggestion;
+
+    fn observe(&mut self, observation: Observation);
+}
+
+impl SearchSpec {
+    /// Checks the search against its space, and builds it. Not for [`Algorithm::Driver`].
+    pub fn build(&self, space: &Space, _objectives: &[Objective]) -> Result<Box<dyn Searcher>, Invalid> {
+        let searcher: Box<dyn Searcher> = Box::new(self.sweep(space)?);
+        match self.repeat {
+            Some(repeat) => Ok(Box::new(Repeater::new(searcher, repeat)?)),
+            None => Ok(searcher),
+        }
+    }
+
+    /// How many trials `samples` samples make at most, with grids and first points counted in.
+    pub fn total_trials(&self, space: &Space, samples: u64) -> u64 {
+        let Ok(sweep) = self.sweep(space) else { return samples };
+        let times = self.repeat.map_or(1, |repeat| repeat.times.max(1));
+        if sweep.has_grid() {
+            sweep.total(samples.div_ceil(times)).saturating_mul(times)
+        } else {
+            // Repeats count as samples, so the last config may get fewer of them.
+            samples.max(times.saturating_mul(self.points.len() as u64))
+        }
+    }
+
+    fn sweep(&self, space: &Space) -> Result<Sweep, Invalid> {
+        let sequence = match self.algorithm {
+            Algorithm::Random { constant_grid } => Sequence::Random { constant_grid },
+            _ => Sequence::Sobol,
+        };
+        Sweep::new(Layout::new(space)?, &self.points, sequence, self.seed)
+    }
+}

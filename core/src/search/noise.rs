@@ -1,0 +1,26 @@
+//! Randomness by address: the same seed and keys give the same bits, whatever was drawn before.
+
+/// The Sobol tables hold this many points and dimensions. Past either, the sequence starts over, scrambled anew.
+const SOBOL_POINTS: u64 = 1 << 16;
+const SOBOL_DIMS: u32 = sobol_burley::NUM_DIMENSIONS;
+
+/// Hashes with the output function of SplitMix64.
+pub(super) fn random(seed: u64, keys: &[u64]) -> u64 {
+    let mix = |bits: u64| {
+        let bits = bits.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        bits ^ (bits >> 31)
+    };
+    keys.iter().fold(mix(seed), |bits, key| mix(bits ^ key))
+}
+
+/// One coordinate of an Owen-scrambled Sobol point, as a fraction of 2^64.
+pub(super) fn sobol(seed: u64, index: u64, dim: u32) -> u64 {
+    /// The library's floats carry this many bits; random ones fill the rest.
+    const BITS: u32 = 23;
+    let scramble = random(seed, &[index / SOBOL_POINTS, u64::from(dim / SOBOL_DIMS)]) as u32;
+    let share = sobol_burley::sample((index % SOBOL_POINTS) as u32, dim % SOBOL_DIMS, scramble);
+    let leading = (share * (1 << BITS) as f32) as u64;
+    leading << (64 - BITS) | random(seed, &[index, u64::from(dim), 0]) >> BITS
+}
