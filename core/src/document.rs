@@ -1,0 +1,26 @@
+//! The one encoding of `core`'s types on the wire and on disk: MessagePack with named fields, so that a
+//! field added with a default leaves older bytes readable.
+
+use serde::{Serialize, de::DeserializeOwned};
+
+/// Version of the stored records, in a head's state folder and in an experiment's journal.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Largest encoded config, report or environment. SDKs store larger values as objects.
+pub const MAX_INLINE_BYTES: usize = 1 << 20;
+
+/// Bytes that do not hold the expected document.
+#[derive(Debug, thiserror::Error)]
+#[error("unreadable document: {0}")]
+pub struct Unreadable(#[from] rmp_serde::decode::Error);
+
+pub fn encode<T: Serialize + ?Sized>(document: &T) -> Vec<u8> {
+    rmp_serde::to_vec_named(document).expect("documents hold only serialisable types")
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Unreadable> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+    // Room for `value::MAX_DEPTH` levels of a space, yet far from the end of a thread's stack.
+    reader.set_max_depth(200);
+    Ok(T::deserialize(&mut reader)?)
+}

@@ -1,0 +1,21 @@
+//! Every decision Tunefork makes. Time and randomness are passed in, so any run replays in a test.
+//! Must not touch clocks, sockets, disk or threads.
+
+pub mod attempt;
+pub mod autoscale;
+pub mod document;
+pub mod driver;
+pub mod ids;
+pub mod reason;
+pub mod record;
+pub mod resources;
+pub mod room;
+pub mod schedule;
+pub mod search;
+pub mod sizing;
+pub mod space;
+pub mod spec;
+pub mod time;
+pub mod value;
+pub mod view;
+pub mod worker;

@@ -1,0 +1,52 @@
+//! The cluster as `tunefork status` shows it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::autoscale::{AutoscalerView, MachineType};
+use crate::ids::{RunId, WorkerId};
+use crate::resources::{Bundle, Capacity};
+use crate::time::Time;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub workers: Vec<WorkerView>,
+    pub experiments: Vec<ExperimentView>,
+    pub machine_types: Vec<MachineType>,
+    pub autoscaler: Option<AutoscalerView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WorkerView {
+    pub id: WorkerId,
+    pub name: String,
+    pub hostname: String,
+    pub machine: Option<String>,
+    pub connected: bool,
+    pub draining: bool,
+    pub leaves_at: Option<Time>,
+    pub capacity: Capacity,
+    pub free: Bundle,
+    /// Attempts on it, parked ones included.
+    pub trials: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExperimentView {
+    pub run: RunId,
+    pub name: String,
+    pub owner: String,
+    pub priority: i32,
+    pub created: Time,
+    pub total_trials: Option<u64>,
+    pub running: u64,
+    pub waiting: u64,
+    pub paused: u64,
+    pub terminated: u64,
+    pub errored: u64,
+    /// The first few trials that are not running: id and reason.
+    pub waits: Vec<(String, String)>,
+    pub notices: Vec<String>,
+    /// Why it ended, once it has.
+    pub ending: Option<String>,
+}

@@ -1,0 +1,11 @@
+//! Generates the gRPC types. `protox` reads the file, so that no `protoc` is needed.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo:rerun-if-changed=tunefork/v1.proto");
+    let files = protox::compile(["tunefork/v1.proto"], ["."])?;
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .bytes(".tunefork.v1.Chunk.data")
+        .compile_fds(files)?;
+    Ok(())
+}
