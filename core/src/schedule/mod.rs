@@ -3,13 +3,27 @@
 //! A scheduler holds no handle to the cluster. It is told what happens and answers with [`Action`]s, among
 //! them small *notes* of its own state. Built again from those notes, it decides the same.
 
+mod asha;
+mod hyperband;
+mod median;
+mod notes;
+mod pbt;
+mod ranking;
+mod replay;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod yardstick;
+
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
 use serde::{Deserialize, Serialize};
 
 use crate::attempt::Threshold;
-use crate::ids::{CheckpointId, TrialNo};
+use crate::ids::{CheckpointId, Tree, TrialNo};
 use crate::reason::Invalid;
 use crate::space::Space;
 use crate::spec::Objective;
@@ -75,9 +89,15 @@ pub struct PbtSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Explore {
-    Perturb { mutations: IndexMap<String, Mutation>, resample_probability: f64, factors: Vec<f64> },
+    Perturb {
+        mutations: IndexMap<String, Mutation>,
+        resample_probability: f64,
+        factors: Vec<f64>,
+    },
     /// PB2. Each mutation is a `Float` or `Int` domain that gives the bounds.
-    Bandit { bounds: IndexMap<String, Mutation> },
+    Bandit {
+        bounds: IndexMap<String, Mutation>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,16 +167,28 @@ pub enum Stall {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Lets a held trial queue for a slot. The lowest `order` goes first; a trial that never ran has 0.
-    Release { trial: TrialNo, order: f64 },
+    Release {
+        trial: TrialNo,
+        order: f64,
+    },
     /// Ends a held trial.
-    Stop { trial: TrialNo, why: String },
+    Stop {
+        trial: TrialNo,
+        why: String,
+    },
     /// Keeps a checkpoint from retention, and stops doing so. Not counted: one `Unpin` undoes all.
     Pin(CheckpointId),
     Unpin(CheckpointId),
     /// Tells the user, once per `key`, at once and in the final summary.
-    Notice { key: String, text: String },
+    Notice {
+        key: String,
+        text: String,
+    },
     /// Stores a note, or with `None` erases it.
-    Note { key: String, data: Option<Vec<u8>> },
+    Note {
+        key: String,
+        data: Option<Vec<u8>>,
+    },
 }
 
 /// Actions come out through `out`, and are applied after the call's own answer.
@@ -199,17 +231,55 @@ pub trait Scheduler: Send {
 
 impl SchedulerSpec {
     /// Checks the settings and builds the scheduler, from its notes if it has run before.
-    pub fn build(&self, _seed: u64, _notes: &BTreeMap<String, Vec<u8>>) -> Result<Box<dyn Scheduler>, Invalid> {
-        unimplemented!()
+    pub fn build(&self, seed: u64, notes: &BTreeMap<String, Vec<u8>>) -> Result<Box<dyn Scheduler>, Invalid> {
+        Ok(match self {
+            Self::Fifo => Box::new(Fifo),
+            Self::Asha(spec) => Box::new(asha::Asha::new(spec, seed, notes)?),
+            Self::HyperBand(spec) => Box::new(hyperband::HyperBand::new(spec, notes)?),
+            Self::Median(spec) => Box::new(median::Median::new(spec, notes)?),
+            Self::Pbt(spec) => Box::new(pbt::Pbt::new(spec, seed, notes)?),
+            Self::Replay(spec) => Box::new(replay::Replay::new(spec, notes)?),
+        })
     }
 
     /// Adds a domain for each mutated key that the space lacks. Adding twice changes nothing.
-    pub fn complete(&self, _space: &mut Space) {
-        unimplemented!()
+    pub fn complete(&self, space: &mut Space) {
+        if let Self::Pbt(spec) = self {
+            pbt::mutations::complete(spec.explore.mutations(), space);
+        }
     }
 
     /// Adds the stored data that these settings refer to.
-    pub fn collect_trees(&self, _trees: &mut Vec<crate::ids::Tree>) {
-        unimplemented!()
+    pub fn collect_trees(&self, trees: &mut Vec<Tree>) {
+        match self {
+            Self::Pbt(spec) => pbt::mutations::collect_trees(spec.explore.mutations(), trees),
+            Self::Replay(spec) => spec.changes.iter().for_each(|(_, config)| config.collect_trees(trees)),
+            Self::Fifo | Self::Asha(_) | Self::HyperBand(_) | Self::Median(_) => {}
+        }
     }
+}
+
+impl Explore {
+    fn mutations(&self) -> &IndexMap<String, Mutation> {
+        let (Self::Perturb { mutations, .. } | Self::Bandit { bounds: mutations }) = self;
+        mutations
+    }
+}
+
+struct Fifo;
+
+impl Scheduler for Fifo {
+    fn gate(&self, _trial: TrialNo) -> Option<Threshold> {
+        None
+    }
+
+    fn reported(&mut self, _seen: Seen<'_>, _out: &mut Vec<Action>) -> Verdict {
+        Verdict::Continue
+    }
+}
+
+/// The randomness for one decision about one trial. It depends on no other decision, so none is stored.
+fn rng_for(seed: u64, trial: TrialNo, occasion: u64) -> ChaCha8Rng {
+    let words = [seed.to_le_bytes(), trial.0.to_le_bytes(), occasion.to_le_bytes(), *b"schedule"];
+    ChaCha8Rng::from_seed(words.as_flattened().try_into().expect("four words are 32 bytes"))
 }
