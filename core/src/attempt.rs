@@ -81,13 +81,21 @@ pub struct Update {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AttemptEvent {
-    Started { pid: u32 },
+    Started {
+        pid: u32,
+    },
     Reported(Report),
     /// A checkpoint for the last report, made after it: a class saves when it is parked or stopped.
     Saved(Tree),
-    Output { stream: Stream, text: String },
+    Output {
+        stream: Stream,
+        text: String,
+    },
     /// Shown to the user once per experiment and `key`.
-    Notice { key: String, text: String },
+    Notice {
+        key: String,
+        text: String,
+    },
     /// The last event, sent once the whole process tree is gone (or, if reused, idle).
     Exited(Exit),
 }
@@ -132,7 +140,9 @@ pub enum Outcome {
     /// This worker cannot load the program at all.
     Unloadable(String),
     /// Ended for memory, by the worker or the kernel, while running; `alone` if no other trial was there.
-    OutOfMemory { alone: bool },
+    OutOfMemory {
+        alone: bool,
+    },
     OutOfGpuMemory(Failure),
     /// Ended for memory while parked.
     Evicted,

@@ -67,18 +67,35 @@ pub enum Question {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Instruction {
-    Suggested { trial: TrialNo, suggestion: Suggestion },
-    Prepared { trial: TrialNo, changes: Prepared },
-    Judged { trial: TrialNo, attempt: u32, seq: u64, judgement: Judgement },
+    Suggested {
+        trial: TrialNo,
+        suggestion: Suggestion,
+    },
+    Prepared {
+        trial: TrialNo,
+        changes: Prepared,
+    },
+    Judged {
+        trial: TrialNo,
+        attempt: u32,
+        seq: u64,
+        judgement: Judgement,
+    },
     /// Lets a trial that the driver paused queue for a slot, ahead of new ones.
     Release(TrialNo),
-    StopTrial { trial: TrialNo, why: String },
+    StopTrial {
+        trial: TrialNo,
+        why: String,
+    },
     /// Ends the experiment for good.
     Stop(String),
     /// Ends the experiment so that a restore can continue it.
     Interrupt(String),
     /// Adds to the experiment's notices.
-    Notice { key: String, text: String },
+    Notice {
+        key: String,
+        text: String,
+    },
 }
 
 /// What is `None` stays as it is.

@@ -3,6 +3,7 @@
 
 pub mod attempt;
 pub mod autoscale;
+pub mod cluster;
 pub mod document;
 pub mod driver;
 pub mod ids;

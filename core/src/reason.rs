@@ -51,7 +51,10 @@ pub enum Wait {
     NoFittingWorker,
     Room(Shortage),
     /// Every worker that has room leaves too soon.
-    WallTime { expected_s: f64, left_s: f64 },
+    WallTime {
+        expected_s: f64,
+        left_s: f64,
+    },
     /// The driver is working out its config.
     Driver,
     /// The scheduler holds it, and says why.
@@ -63,10 +66,15 @@ impl fmt::Display for Wait {
         match self {
             Self::Turn => f.write_str("other trials are ahead of it"),
             Self::NoWorkers => f.write_str("the cluster has no workers yet"),
-            Self::NoFittingWorker => f.write_str("the machines that could hold it are away, draining or not started yet"),
+            Self::NoFittingWorker => {
+                f.write_str("the machines that could hold it are away, draining or not started yet")
+            }
             Self::Room(shortage) => write!(f, "it {}", shortage.against("and the most that is free is")),
             Self::WallTime { expected_s, left_s } => {
-                write!(f, "it is expected to run for {expected_s:.0} s, and the worker with room leaves in {left_s:.0} s")
+                write!(
+                    f,
+                    "it is expected to run for {expected_s:.0} s, and the worker with room leaves in {left_s:.0} s"
+                )
             }
             Self::Driver => f.write_str("the driver is working out its config"),
             Self::Scheduler(why) => f.write_str(why),
@@ -96,7 +104,10 @@ impl From<String> for Failure {
 pub enum End {
     Returned,
     ReportedDone,
-    Criterion { key: String, at_least: f64 },
+    Criterion {
+        key: String,
+        at_least: f64,
+    },
     /// The scheduler stopped it, and says why.
     Scheduler(String),
     /// A hook in the driver stopped it, and says why.
@@ -104,20 +115,32 @@ pub enum End {
     /// The experiment ended first, and says why.
     Experiment(String),
     Failed(Failure),
-    TimedOut { limit_s: f64 },
+    TimedOut {
+        limit_s: f64,
+    },
     /// It asks for more than any machine, present or possible, has.
     NeverFits(Shortage),
     /// It ran out of memory with the largest machine to itself.
-    Outgrew { seen: Bytes, largest: Bytes },
+    Outgrew {
+        seen: Bytes,
+        largest: Bytes,
+    },
     /// Attempts were lost, one after another, with no progress in between.
-    Lost { attempts: u32, last: String },
+    Lost {
+        attempts: u32,
+        last: String,
+    },
 }
 
 impl End {
     pub fn is_error(&self) -> bool {
         matches!(
             self,
-            Self::Failed(_) | Self::TimedOut { .. } | Self::NeverFits(_) | Self::Outgrew { .. } | Self::Lost { .. }
+            Self::Failed(_)
+                | Self::TimedOut { .. }
+                | Self::NeverFits(_)
+                | Self::Outgrew { .. }
+                | Self::Lost { .. }
         )
     }
 }
@@ -130,7 +153,9 @@ impl fmt::Display for End {
             Self::Criterion { key, at_least } => write!(f, "`{key}` reached the stop value {at_least}"),
             Self::Scheduler(why) | Self::Driver(why) | Self::Experiment(why) => f.write_str(why),
             Self::Failed(failure) => f.write_str(&failure.message),
-            Self::TimedOut { limit_s } => write!(f, "it ran for longer than the time-out of {limit_s} s per trial"),
+            Self::TimedOut { limit_s } => {
+                write!(f, "it ran for longer than the time-out of {limit_s} s per trial")
+            }
             Self::NeverFits(shortage) => write!(
                 f,
                 "no machine can run this trial: it {}\n\nhint: ask for less per trial, or add a larger worker",
@@ -155,13 +180,20 @@ impl fmt::Display for End {
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
     Completed,
-    TimeBudget { limit_s: f64 },
+    TimeBudget {
+        limit_s: f64,
+    },
     /// A stopper or a user ended it for good.
     Stopped(String),
-    FailFast { trial: String },
+    FailFast {
+        trial: String,
+    },
     /// Ctrl-C, SIGTERM, a hook that raised, or a driver that vanished.
     Interrupted(String),
-    MissingMetric { metric: String, reported: Vec<String> },
+    MissingMetric {
+        metric: String,
+        reported: Vec<String>,
+    },
     /// No trial can run, or none can be judged.
     Unrunnable(String),
 }

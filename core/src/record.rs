@@ -29,11 +29,22 @@ pub enum Entry {
     Put(Record),
     Delete(Key),
     /// What a trial printed. Not journalled.
-    Output { trial: TrialNo, stream: Stream, text: String },
+    Output {
+        trial: TrialNo,
+        stream: Stream,
+        text: String,
+    },
     /// An attempt failed, whether or not the trial is retried.
-    Failed { trial: TrialNo, failure: Failure, retried: bool },
+    Failed {
+        trial: TrialNo,
+        failure: Failure,
+        retried: bool,
+    },
     /// What an attempt left in its working directory. Not journalled.
-    Files { trial: TrialNo, files: Tree },
+    Files {
+        trial: TrialNo,
+        files: Tree,
+    },
     /// A trial became a clone of another.
     Cloned(Box<Lineage>),
     /// For the driver. Not journalled.
@@ -72,7 +83,10 @@ pub enum Record {
         data: Vec<u8>,
     },
     /// Something that the user must know: shown at once, and again in the final summary.
-    Notice { key: String, text: String },
+    Notice {
+        key: String,
+        text: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,12 +110,20 @@ pub struct ExperimentRecord {
 #[serde(rename_all = "snake_case")]
 pub enum TrialState {
     /// The driver has yet to finish its config: a new trial's, or with `exploit` a clone's.
-    Preparing { exploit: Option<Box<Exploiting>> },
+    Preparing {
+        exploit: Option<Box<Exploiting>>,
+    },
     /// Waits for a slot. `released` until the scheduler has had its say on a trial that it let go.
-    Queued { order: f64, released: bool, why: Wait },
+    Queued {
+        order: f64,
+        released: bool,
+        why: Wait,
+    },
     Running,
     /// Paused until the scheduler or the driver releases it.
-    Held { why: String },
+    Held {
+        why: String,
+    },
     /// Its end is decided, and its attempt is closing.
     Ending(End),
     Ended(End),

@@ -72,6 +72,12 @@ impl Bytes {
     pub fn scaled(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor) as u64)
     }
+
+    /// What to ask for when this is the measured peak: a tenth more, rounded up to 32 MiB.
+    pub fn with_margin(self) -> Self {
+        let step = Self::mib(32).0;
+        Self(self.scaled(1.1).0.div_ceil(step).saturating_mul(step))
+    }
 }
 
 impl FromStr for Bytes {
@@ -123,6 +129,19 @@ pub struct Bundle {
 impl Bundle {
     pub fn cpus(count: u64) -> Self {
         Self { cpu: Amount::whole(count), ..Self::default() }
+    }
+
+    /// The Python that asks for this, for users to paste. Ray takes it too, `gpu_memory` aside.
+    pub fn with_resources_line(&self) -> String {
+        let mut parts = vec![format!("\"cpu\": {}", self.cpu)];
+        parts.extend((self.gpu > Amount::ZERO).then(|| format!("\"gpu\": {}", self.gpu)));
+        for (key, size) in [("memory", self.memory), ("gpu_memory", self.gpu_memory)] {
+            parts.extend(
+                (size > Bytes::ZERO).then(|| format!("{key:?}: {} * 2**20", size.0.div_ceil(1 << 20))),
+            );
+        }
+        parts.extend(self.custom.iter().map(|(name, amount)| format!("{name:?}: {amount}")));
+        format!("tune.with_resources(trainable, {{{}}})", parts.join(", "))
     }
 }
 

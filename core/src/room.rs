@@ -62,6 +62,11 @@ impl Room {
         }
     }
 
+    /// The most of a device's memory that a trial is ever made to wait for.
+    pub fn usable(device_memory: Bytes) -> Bytes {
+        device_memory.scaled(1.0 - TOLERATED_FOREIGN)
+    }
+
     /// Notes the memory that other people's processes hold on each device.
     pub fn set_foreign(&mut self, held: &[Bytes]) {
         self.devices.iter_mut().zip(held).for_each(|(device, held)| device.foreign = *held);
@@ -152,7 +157,9 @@ impl Room {
             return Ok((order, share));
         }
         Err(match blocked {
-            Some(device) if ours >= count => Shortage::ForeignGpuMemory { held: device.foreign, of: device.memory },
+            Some(device) if ours >= count => {
+                Shortage::ForeignGpuMemory { held: device.foreign, of: device.memory }
+            }
             _ => self.device_shortage(bundle),
         })
     }
@@ -167,7 +174,8 @@ impl Room {
         if free < bundle.gpu {
             return Shortage::Gpu { wanted: bundle.gpu, free };
         }
-        let usable = |d: &Device| unsigned(d.free_memory).min(d.memory.scaled(Amount(unsigned(d.share)).into()).0);
+        let usable =
+            |d: &Device| unsigned(d.free_memory).min(d.memory.scaled(Amount(unsigned(d.share)).into()).0);
         let free = Bytes(self.devices.iter().map(usable).max().unwrap_or(0));
         Shortage::GpuMemory { wanted: bundle.gpu_memory, free }
     }
@@ -175,7 +183,8 @@ impl Room {
 
 impl Device {
     fn share_for(&self, bundle: &Bundle) -> Amount {
-        let by_memory = (u128::from(bundle.gpu_memory.0) * u128::from(Amount::ONE.0)).checked_div(self.memory.0.into());
+        let by_memory =
+            (u128::from(bundle.gpu_memory.0) * u128::from(Amount::ONE.0)).checked_div(self.memory.0.into());
         let by_memory = by_memory.map_or(0, |share| share.min(Amount::ONE.0.into()) as u64);
         Amount(bundle.gpu.0.max(by_memory).clamp(1, Amount::ONE.0))
     }

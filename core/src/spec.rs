@@ -109,7 +109,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_concurrent: None, time_budget_s: None, trial_timeout_s: None, max_failures: Some(0), fail_fast: false }
+        Self {
+            max_concurrent: None,
+            time_budget_s: None,
+            trial_timeout_s: None,
+            max_failures: Some(0),
+            fail_fast: false,
+        }
     }
 }
 

@@ -69,7 +69,9 @@ impl Value {
     /// The value under a flat key: nested keys and list indices joined with `/`. Keys may contain `/` too.
     pub fn get(&self, flat_key: &str) -> Option<&Self> {
         self.child(flat_key).or_else(|| {
-            flat_key.match_indices('/').find_map(|(at, _)| self.child(&flat_key[..at])?.get(&flat_key[at + 1..]))
+            flat_key
+                .match_indices('/')
+                .find_map(|(at, _)| self.child(&flat_key[..at])?.get(&flat_key[at + 1..]))
         })
     }
 
@@ -93,7 +95,9 @@ impl Value {
         for (key, value) in map {
             let key = shown_key(key);
             match value {
-                Self::Map(_) => leaves.extend(value.flat().into_iter().map(|(k, v)| (format!("{key}/{k}"), v))),
+                Self::Map(_) => {
+                    leaves.extend(value.flat().into_iter().map(|(k, v)| (format!("{key}/{k}"), v)))
+                }
                 _ => leaves.push((key.to_owned(), value)),
             }
         }
@@ -134,7 +138,8 @@ impl fmt::Display for Value {
             Self::Tuple(items) if items.len() == 1 => write!(f, "({},)", joined(items)),
             Self::Tuple(items) => write!(f, "({})", joined(items)),
             Self::Map(map) => {
-                let pairs: Vec<_> = map.iter().map(|(k, v)| format!("'{}': {}", shown_key(k), inner(v))).collect();
+                let pairs: Vec<_> =
+                    map.iter().map(|(k, v)| format!("'{}': {}", shown_key(k), inner(v))).collect();
                 write!(f, "{{{}}}", pairs.join(", "))
             }
             Self::Opaque(opaque) => opaque.shown.fmt(f),
@@ -238,7 +243,13 @@ impl<'de> de::Visitor<'de> for Visitor {
             match key.as_str() {
                 "$tuple" => return entries.next_value().map(Value::Tuple),
                 "$opaque" => return entries.next_value().map(Value::Opaque),
-                "$float" => return entries.next_value::<String>()?.parse().map(Value::Float).map_err(de::Error::custom),
+                "$float" => {
+                    return entries
+                        .next_value::<String>()?
+                        .parse()
+                        .map(Value::Float)
+                        .map_err(de::Error::custom);
+                }
                 escaped if escaped.starts_with("$$") => drop(key.remove(0)),
                 _ => {}
             }

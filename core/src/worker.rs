@@ -53,9 +53,17 @@ pub enum Order {
     Prepare(Box<Preparation>),
     Launch(Box<Launch>),
     /// Answers the waiting report `seq`, whether the trial was parked meanwhile or not.
-    Continue { attempt: AttemptId, seq: u64, gate: Gate },
+    Continue {
+        attempt: AttemptId,
+        seq: u64,
+        gate: Gate,
+    },
     /// The trial stays blocked on the report `seq`, and has given back its CPUs.
-    Park { attempt: AttemptId, seq: u64, resumable: bool },
+    Park {
+        attempt: AttemptId,
+        seq: u64,
+        resumable: bool,
+    },
     /// Ends the attempt in its waiting or next report, so that its clean-up runs; kills it if that takes too long.
     Stop(AttemptId),
     /// Ends the attempt now.

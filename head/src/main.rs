@@ -1,1 +1,117 @@
-fn main() {}
+//! The head daemon: reads its flags, opens its state and serves.
+
+mod autoscaler;
+mod config;
+mod db;
+mod engine;
+mod keeper;
+mod providers;
+mod searches;
+mod services;
+mod state;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tunefork_core::cluster::Settings;
+use tunefork_core::time::seconds;
+use tunefork_proto::access::{Address, Identity, Listener};
+use tunefork_store::{Store, lock_folder};
+
+use crate::config::Config;
+use crate::db::Db;
+use crate::engine::Engine;
+use crate::keeper::Keeper;
+
+/// Holds the trial queue, the resource ledger and the autoscaling decisions.
+#[derive(Parser)]
+#[command(name = "tunefork head", version)]
+struct Flags {
+    /// Folder for the head's state; it also gets the `token` file that workers and clients need.
+    #[arg(long, value_name = "DIR")]
+    state: PathBuf,
+    /// HOST:PORT or unix:PATH. Port 0 takes any free one.
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7437")]
+    listen: Address,
+    /// TOML file with machine types and their provider.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Your own certificate (PEM), in place of a self-signed one.
+    #[arg(long, value_name = "FILE", requires = "key")]
+    cert: Option<PathBuf>,
+    /// The private key (PEM) of --cert.
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    key: Option<PathBuf>,
+    /// How long a worker may be silent before its trials are queued again.
+    #[arg(long, value_name = "SECONDS", default_value_t = 20.0)]
+    worker_timeout: f64,
+    /// How long a driver may be gone before its experiment is interrupted.
+    #[arg(long, value_name = "SECONDS", default_value_t = 60.0)]
+    driver_timeout: f64,
+    /// Another object store on this machine, to link from before transferring.
+    #[arg(long, value_name = "DIR", hide = true)]
+    link_objects: Vec<PathBuf>,
+    /// Exit when standard input ends.
+    #[arg(long, hide = true)]
+    end_with_stdin: bool,
+    /// How much to log: error, warn, info, debug or trace.
+    #[arg(long, value_name = "LEVEL", env = "TUNEFORK_LOG", default_value = "info")]
+    log: LevelFilter,
+}
+
+#[tokio::main(worker_threads = 4)]
+async fn main() -> ExitCode {
+    let flags = Flags::parse();
+    tracing_subscriber::fmt().with_max_level(flags.log).with_target(false).with_writer(std::io::stderr).init();
+    if flags.end_with_stdin {
+        std::thread::spawn(|| {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            std::process::exit(0);
+        });
+    }
+    // Whatever was acknowledged is on disk, so there is nothing to save on the way out.
+    match serve(flags).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(flags: Flags) -> anyhow::Result<()> {
+    let config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+    anyhow::ensure!(flags.worker_timeout >= 3.0, "--worker-timeout must be at least 3: idle workers speak every 2 s");
+    let _lock = lock_folder(&flags.state)?;
+    let state = std::path::absolute(&flags.state)?;
+    let identity = Identity::open(&state, flags.cert.as_deref().zip(flags.key.as_deref()))?;
+    let listener = Listener::bind(&flags.listen, &identity).await?;
+    let keeper = Keeper::new(Store::open(state.join("objects"), flags.link_objects)?);
+    let settings = Settings {
+        machine_types: config.machine_types(),
+        worker_timeout: seconds(flags.worker_timeout),
+        driver_timeout: seconds(flags.driver_timeout),
+    };
+    let (engine, stopped) = Engine::start(Db::open(&state.join("db"))?, keeper.clone(), settings)?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let address = listener.address().to_string();
+    std::fs::write(state.join("address.new"), format!("{address}\n"))?;
+    std::fs::rename(state.join("address.new"), state.join("address"))?;
+    let _ = writeln!(std::io::stdout(), "{address}");
+    tracing::info!(%address, token_file = %state.join("token").display(), "listening");
+
+    let head = autoscaler::Head { address, token_file: state.join("token"), state };
+    tokio::spawn(autoscaler::run(config, engine.clone(), head));
+    tokio::select! {
+        served = listener.serve(services::routes(engine, keeper)) => Ok(served?),
+        error = stopped => Err(error.context("the head's loop has stopped")?),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}

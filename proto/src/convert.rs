@@ -16,7 +16,8 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Status> {
 
 pub fn run_id(run: Option<v1::Run>) -> Result<RunId, Status> {
     let run = run.unwrap_or_default();
-    let experiment = run.experiment.try_into().map_err(|_| Status::invalid_argument("malformed experiment id"))?;
+    let experiment =
+        run.experiment.try_into().map_err(|_| Status::invalid_argument("malformed experiment id"))?;
     Ok(RunId { experiment: ExperimentId(experiment), epoch: run.epoch })
 }
 

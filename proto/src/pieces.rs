@@ -12,7 +12,10 @@ pub const MAX_DOCUMENT_BYTES: usize = 1 << 30;
 /// Cuts an encoded document into pieces.
 pub fn split(document: &[u8]) -> impl Iterator<Item = Piece> {
     let count = document.len().div_ceil(CHUNK_BYTES);
-    document.chunks(CHUNK_BYTES).zip(1..).map(move |(data, number)| Piece { data: data.to_vec(), last: number == count })
+    document
+        .chunks(CHUNK_BYTES)
+        .zip(1..)
+        .map(move |(data, number)| Piece { data: data.to_vec(), last: number == count })
 }
 
 /// Reads the next document, or `None` where the stream ends. Dropping the future loses the pieces read so far.
@@ -27,7 +30,11 @@ pub async fn next<T: DeserializeOwned>(pieces: &mut Streaming<Piece>) -> Result<
             return convert::read(&document).map(Some);
         }
     }
-    if document.is_empty() { Ok(None) } else { Err(Status::unavailable("the stream ended inside a document")) }
+    if document.is_empty() {
+        Ok(None)
+    } else {
+        Err(Status::unavailable("the stream ended inside a document"))
+    }
 }
 
 /// Groups documents, in order, so that a group passes [`CHUNK_BYTES`] only if it holds a single one.

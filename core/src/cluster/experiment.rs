@@ -1,0 +1,379 @@
+//! Owns one run's state, its indices and its feed. Every change of a trial's state goes through here, so the
+//! indices and the stored records cannot fall out of step with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+use std::time::Duration;
+
+use super::admission::Source;
+use super::checkpoints::Checkpoints;
+use super::ledger::{Activity, Ledger};
+use super::needs::Needs;
+use super::{Search, Sortable};
+use crate::driver::Instruction;
+use crate::ids::{AttemptId, RunId, TrialNo, WorkerId};
+use crate::reason::{End, Ending, Wait};
+use crate::record::{Batch, Entry, ExperimentRecord, Phase, Record, ResultRecord, TrialRecord, TrialState};
+use crate::schedule::{Action, Scheduler};
+use crate::search::Observation;
+use crate::spec::{Environment, Spec};
+use crate::time::Time;
+use crate::worker::Order;
+
+/// The place in the queue of a trial whose attempt was cut short.
+pub(super) const FIRST: f64 = f64::MIN;
+
+const MAX_NOTICES: usize = 200;
+
+pub(super) struct Trial {
+    pub record: TrialRecord,
+    pub last: Option<ResultRecord>,
+    pub unjudged: Option<ResultRecord>,
+}
+
+impl Trial {
+    pub fn phase(&self) -> Option<Phase> {
+        self.record.attempt.as_ref().map(|attempt| attempt.phase)
+    }
+
+    pub fn worker(&self) -> Option<WorkerId> {
+        self.record.attempt.as_ref().map(|attempt| attempt.ranks[0].worker)
+    }
+
+    /// The current attempt's last report.
+    pub fn last_seq(&self) -> Option<u64> {
+        self.last.as_ref().filter(|last| last.attempt == self.record.attempts).map(|last| last.seq)
+    }
+}
+
+pub(super) struct Experiment {
+    pub record: ExperimentRecord,
+    pub spec: Spec,
+    pub environment: Environment,
+    pub source: Source,
+    pub scheduler: Box<dyn Scheduler>,
+    pub checkpoints: Checkpoints,
+    pub needs: Needs,
+    pub notices: BTreeMap<String, String>,
+    /// Unfinished trials only: an ended one costs no memory.
+    pub trials: BTreeMap<TrialNo, Trial>,
+    pub index: Index,
+    /// Workers that cannot load the program.
+    pub unfit: BTreeSet<WorkerId>,
+    pub drivers: u32,
+    pub driver_seen: Time,
+    /// The driver was told of a stall, and no trial has moved since.
+    pub stall_reported: bool,
+    /// The cluster's turn when it last got a slot.
+    pub served: u64,
+    pub searches: Vec<Search>,
+    pub unsaved: BTreeSet<TrialNo>,
+    pub entries: Vec<Entry>,
+}
+
+/// Trials by state.
+#[derive(Default)]
+pub(super) struct Index {
+    /// How many trials were created.
+    pub created: u64,
+    pub queue: BTreeSet<(Sortable, TrialNo)>,
+    pub held: BTreeSet<TrialNo>,
+    pub preparing: BTreeSet<TrialNo>,
+    /// With an attempt that is running or closing.
+    pub active: BTreeSet<TrialNo>,
+    /// Unfinished, and never placed.
+    pub fresh: BTreeSet<TrialNo>,
+    pub terminated: u64,
+    pub errored: u64,
+}
+
+impl Index {
+    pub fn add(&mut self, trial: &TrialRecord) {
+        let number = trial.number;
+        self.created = self.created.max(number.0 + 1);
+        match &trial.state {
+            TrialState::Queued { order, .. } => _ = self.queue.insert(((*order).into(), number)),
+            TrialState::Held { .. } => _ = self.held.insert(number),
+            TrialState::Preparing { .. } => _ = self.preparing.insert(number),
+            TrialState::Running | TrialState::Ending(_) => {}
+            TrialState::Ended(end) if end.is_error() => self.errored += 1,
+            TrialState::Ended(_) => self.terminated += 1,
+        }
+        if trial.attempt.as_ref().is_some_and(|attempt| attempt.phase != Phase::Parked) {
+            self.active.insert(number);
+        }
+        if trial.attempts == 0 && trial.end().is_none() {
+            self.fresh.insert(number);
+        }
+    }
+
+    fn remove(&mut self, trial: &TrialRecord) {
+        if let TrialState::Queued { order, .. } = trial.state {
+            self.queue.remove(&(order.into(), trial.number));
+        }
+        for set in [&mut self.held, &mut self.preparing, &mut self.active, &mut self.fresh] {
+            set.remove(&trial.number);
+        }
+    }
+}
+
+impl Experiment {
+    pub fn run(&self) -> RunId {
+        self.record.run
+    }
+
+    pub fn attempt_id(&self, trial: TrialNo) -> AttemptId {
+        AttemptId { run: self.run(), trial, number: self.trials[&trial].record.attempts }
+    }
+
+    /// Changes an unfinished trial's record. If that ends it, it is stored and leaves memory.
+    pub fn edit(&mut self, number: TrialNo, change: impl FnOnce(&mut TrialRecord)) {
+        let Some(Trial { record, .. }) = self.trials.get_mut(&number) else { return };
+        self.index.remove(record);
+        change(record);
+        self.index.add(record);
+        self.unsaved.insert(number);
+        if matches!(record.state, TrialState::Ended(_)) {
+            self.save_trials();
+            self.trials.remove(&number);
+        }
+    }
+
+    /// Adds to the feed, behind the trial records that the entry may depend on.
+    pub fn push(&mut self, entry: Entry) {
+        self.save_trials();
+        self.entries.push(entry);
+    }
+
+    fn save_trials(&mut self) {
+        while let Some(number) = self.unsaved.pop_first() {
+            self.entries.push(Entry::Put(Record::Trial(Box::new(self.trials[&number].record.clone()))));
+        }
+    }
+
+    pub fn save_record(&mut self) {
+        self.push(Entry::Put(Record::Experiment(Box::new(self.record.clone()))));
+    }
+
+    pub fn take_batch(&mut self, at: Time) -> Option<Batch> {
+        self.save_trials();
+        (!self.entries.is_empty()).then(|| Batch { at, entries: take(&mut self.entries) })
+    }
+
+    pub fn notice(&mut self, key: &str, text: String) {
+        if self.notices.len() < MAX_NOTICES && !self.notices.contains_key(key) {
+            self.notices.insert(key.to_owned(), text.clone());
+            self.push(Entry::Put(Record::Notice { key: key.to_owned(), text }));
+        }
+    }
+
+    pub fn enqueue(&mut self, trial: TrialNo, order: f64, released: bool, ledger: &mut Ledger) {
+        self.edit(trial, |record| record.state = TrialState::Queued { order, released, why: Wait::Turn });
+        self.account_parked(trial, ledger);
+        self.stall_reported = false;
+        ledger.changed = true;
+    }
+
+    /// Whether a new attempt would carry on where the trial is, more or less.
+    pub fn is_resumable(&self, trial: TrialNo) -> bool {
+        self.trials[&trial].record.resume_from.is_some() && !self.record.ignores_checkpoints
+    }
+
+    /// Tells the ledger, if the trial is parked, whether it may be ended and how soon it would go on.
+    pub fn account_parked(&self, number: TrialNo, ledger: &mut Ledger) {
+        let Some(trial) = self.trials.get(&number).filter(|trial| trial.phase() == Some(Phase::Parked))
+        else {
+            return;
+        };
+        let turn = match trial.record.state {
+            TrialState::Queued { order, .. } => order,
+            _ => f64::INFINITY,
+        };
+        let activity = Activity::Parked { evictable: self.is_resumable(number), turn: turn.into() };
+        trial
+            .worker()
+            .into_iter()
+            .for_each(|worker| ledger.set_activity(worker, self.attempt_id(number), activity));
+    }
+
+    /// Tells the trial's attempt, if it has one, to end: `phase` is `Stopping` or `Killing`.
+    pub fn close(&mut self, number: TrialNo, phase: Phase, ledger: &mut Ledger) {
+        let Some(trial) = self.trials.get(&number).filter(|trial| trial.phase() != Some(Phase::Killing))
+        else {
+            return;
+        };
+        let Some(worker) = trial.worker() else { return };
+        let attempt = self.attempt_id(number);
+        self.edit(number, |record| record.attempt.iter_mut().for_each(|attempt| attempt.phase = phase));
+        ledger.close(worker, attempt);
+        ledger
+            .order(worker, if phase == Phase::Killing { Order::Kill(attempt) } else { Order::Stop(attempt) });
+    }
+
+    /// Decides a trial's end, unless that is decided. It has ended once its attempt is gone.
+    pub fn end_trial(&mut self, number: TrialNo, end: End, how: Phase, ledger: &mut Ledger) {
+        let Some(trial) = self.trials.get(&number).filter(|trial| trial.record.end().is_none()) else {
+            return;
+        };
+        let (failed, id) = (end.is_error(), trial.record.id.clone());
+        let scores = self.scores(&end, trial.last.as_ref());
+        if let TrialState::Preparing { exploit: Some(exploit) } = &trial.record.state {
+            self.checkpoints.unhold(exploit.lineage.checkpoint);
+        }
+        if failed {
+            let failure =
+                if let End::Failed(failure) = &end { failure.clone() } else { end.to_string().into() };
+            self.push(Entry::Failed { trial: number, failure, retried: false });
+        }
+        self.edit(number, |record| record.state = TrialState::Ending(end));
+        self.observe(Observation::Ended { trial: number, scores });
+        self.close(number, how, ledger);
+        self.conclude(number, ledger);
+        self.consult(ledger, |scheduler, out| scheduler.ended(number, out));
+        if failed && self.spec.limits.fail_fast {
+            self.end(Ending::FailFast { trial: id }, ledger);
+        }
+    }
+
+    pub fn scores(&self, end: &End, last: Option<&ResultRecord>) -> Option<Vec<f64>> {
+        let metrics = &last.filter(|_| !end.is_error())?.metrics;
+        Some(self.spec.objectives.iter().map(|objective| objective.score(metrics)).collect())
+    }
+
+    /// Ends a trial whose end is decided and whose attempt is gone.
+    pub fn conclude(&mut self, number: TrialNo, ledger: &mut Ledger) {
+        let Some(Trial { record, .. }) = self.trials.get(&number) else { return };
+        let (TrialState::Ending(end), None) = (&record.state, &record.attempt) else { return };
+        let end = end.clone();
+        self.needs.learn(record);
+        // A restore may resume a failed trial, so it keeps its checkpoint.
+        if !end.is_error() {
+            self.checkpoints.finish(number, record.resume_from);
+        }
+        self.edit(number, |record| record.state = TrialState::Ended(end));
+        self.prune_checkpoints();
+        self.source.wake();
+        self.stall_reported = false;
+        ledger.changed = true;
+    }
+
+    /// Calls the scheduler, and carries out its actions.
+    pub fn consult<T>(
+        &mut self,
+        ledger: &mut Ledger,
+        call: impl FnOnce(&mut dyn Scheduler, &mut Vec<Action>) -> T,
+    ) -> T {
+        let mut actions = Vec::new();
+        let answer = call(self.scheduler.as_mut(), &mut actions);
+        self.act(actions, ledger);
+        answer
+    }
+
+    pub fn act(&mut self, actions: Vec<Action>, ledger: &mut Ledger) {
+        // A stop calls the scheduler again, whose newer notes must not be overwritten by these.
+        let mut stops = Vec::new();
+        for action in actions {
+            match action {
+                Action::Release { trial, order } => self.release(trial, order, ledger),
+                Action::Stop { trial, why } => stops.push((trial, why)),
+                Action::Pin(id) => self.pin(id, true),
+                Action::Unpin(id) => self.pin(id, false),
+                Action::Notice { key, text } => self.notice(&key, text),
+                Action::Note { key, data: Some(data) } => self.push(Entry::Put(Record::Note { key, data })),
+                Action::Note { key, data: None } => self.push(Entry::Delete(crate::record::Key::Note(key))),
+            }
+        }
+        for (trial, why) in stops {
+            self.end_trial(trial, End::Scheduler(why), Phase::Stopping, ledger);
+        }
+        self.prune_checkpoints();
+    }
+
+    pub fn release(&mut self, trial: TrialNo, order: f64, ledger: &mut Ledger) {
+        if self.index.held.contains(&trial) {
+            self.enqueue(trial, order.clamp(f64::MIN, f64::MAX), true, ledger);
+        }
+    }
+
+    pub fn instruct(&mut self, instruction: Instruction, ledger: &mut Ledger) {
+        match instruction {
+            Instruction::Suggested { trial, suggestion } => self.suggested(trial, suggestion, ledger),
+            Instruction::Prepared { trial, changes } => self.prepared(trial, changes, ledger),
+            Instruction::Judged { trial, attempt, seq, judgement } => {
+                self.judged(trial, (attempt, seq), judgement, ledger)
+            }
+            Instruction::Release(trial) => self.release(trial, -1.0, ledger),
+            Instruction::StopTrial { trial, why } => {
+                self.end_trial(trial, End::Driver(why), Phase::Stopping, ledger)
+            }
+            Instruction::Stop(why) => self.end(Ending::Stopped(why), ledger),
+            Instruction::Interrupt(why) => self.end(Ending::Interrupted(why), ledger),
+            Instruction::Notice { key, text } => self.notice(&key, text),
+        }
+    }
+
+    pub fn check_clocks(&mut self, driver_timeout: Duration, ledger: &mut Ledger) {
+        let now = ledger.now;
+        let spent_s = self.record.earlier_s + (now - self.record.started).as_secs_f64();
+        if let Some(limit_s) = self.spec.limits.time_budget_s.filter(|limit_s| spent_s >= *limit_s) {
+            self.end(Ending::TimeBudget { limit_s }, ledger);
+        }
+        if !self.spec.detached && self.drivers == 0 && now - self.driver_seen > driver_timeout {
+            self.end(Ending::Interrupted("its driver has gone".into()), ledger);
+        }
+        if let Some(limit_s) = self.spec.limits.trial_timeout_s {
+            let overdue = |number: &TrialNo| {
+                let attempt = self.trials[number].record.attempt.as_ref();
+                attempt.is_some_and(|a| {
+                    a.phase == Phase::Running && a.earlier_s + (now - a.since).as_secs_f64() > limit_s
+                })
+            };
+            for number in self.index.active.iter().copied().filter(overdue).collect::<Vec<_>>() {
+                self.end_trial(number, End::TimedOut { limit_s }, Phase::Killing, ledger);
+            }
+        }
+        self.source.wake_if_due(now);
+    }
+
+    /// Decides the experiment's end, unless that is decided, and closes its attempts.
+    pub fn end(&mut self, ending: Ending, ledger: &mut Ledger) {
+        if self.record.ending.is_some() {
+            return;
+        }
+        self.record.ending = Some(ending.clone());
+        self.save_record();
+        for number in self.trials.keys().copied().collect::<Vec<_>>() {
+            let Some(trial) = self.trials.get(&number).filter(|trial| trial.record.end().is_none()) else {
+                continue;
+            };
+            if ending.is_restorable() {
+                self.close(number, Phase::Killing, ledger);
+            } else {
+                // One that is blocked in a report can clean up at once. Any other might take hours to get there.
+                let blocked = trial.unjudged.is_some() || trial.phase() == Some(Phase::Parked);
+                let how = if blocked { Phase::Stopping } else { Phase::Killing };
+                self.end_trial(number, End::Experiment(ending.to_string()), how, ledger);
+            }
+        }
+    }
+
+    /// Writes the feed's last entry once the end is decided and no attempt is left.
+    pub fn finish_if_idle(&mut self, ledger: &mut Ledger) -> bool {
+        if self.trials.is_empty() && self.is_exhausted() {
+            self.end(Ending::Completed, ledger);
+        }
+        let Some(ending) = self.record.ending.as_ref().filter(|_| self.index.active.is_empty()) else {
+            return false;
+        };
+        if !ending.is_restorable() {
+            self.consult(ledger, |scheduler, out| scheduler.finished(out));
+        }
+        if let Some(advice) = self.needs.advice(&self.spec) {
+            self.notices.remove("memory-advice");
+            self.notice("memory-advice", advice);
+        }
+        self.record.ended = Some(ledger.now);
+        self.save_record();
+        true
+    }
+}

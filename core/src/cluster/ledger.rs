@@ -1,0 +1,248 @@
+//! Owns the workers, what each attempt holds on them, and the orders on their way to them.
+//! Must not touch trial state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
+
+use super::{Sortable, WorkerRecord};
+use crate::autoscale::MachineType;
+use crate::ids::{AttemptId, RunId, WorkerId};
+use crate::resources::{Amount, Bundle, Bytes};
+use crate::room::{Grant, Room};
+use crate::time::Time;
+use crate::worker::{Order, Preparation};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Activity {
+    Running,
+    /// Of the evictable ones, that with the highest `turn` is ended first.
+    Parked {
+        evictable: bool,
+        turn: Sortable,
+    },
+    /// About to give everything back.
+    Closing {
+        has_cpu: bool,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Holding {
+    pub grant: Grant,
+    pub activity: Activity,
+    /// The most memory that it was seen to use. A reservation grows with use.
+    pub used: Bytes,
+}
+
+impl Holding {
+    pub fn has_cpu(&self) -> bool {
+        matches!(self.activity, Activity::Running | Activity::Closing { has_cpu: true })
+    }
+
+    /// What it keeps from others now.
+    pub fn taken(&self) -> Grant {
+        let mut taken = self.grant.clone();
+        taken.bundle.memory = taken.bundle.memory.max(self.used);
+        if !self.has_cpu() {
+            taken.bundle.cpu = Amount::ZERO;
+        }
+        taken
+    }
+}
+
+pub(super) struct Worker {
+    pub record: WorkerRecord,
+    pub connected: bool,
+    pub leaving: bool,
+    pub heard: Time,
+    pub overhead: Bytes,
+    pub foreign: Vec<Bytes>,
+    pub holdings: BTreeMap<AttemptId, Holding>,
+    /// Set aside during one placement pass, for trials that are next in line but cannot start yet.
+    pub claims: Vec<Grant>,
+    /// What is free now, claims taken off.
+    pub room: Room,
+    /// What will be free if we wait: all but what parked trials cannot give up.
+    pub eventual: Room,
+    /// The whole machine.
+    pub whole: Room,
+    /// Runs whose preparation this connection has had.
+    prepared: BTreeSet<RunId>,
+}
+
+impl Worker {
+    pub fn is_open(&self) -> bool {
+        self.connected && !self.leaving && !self.record.draining
+    }
+
+    /// What is free if only the holdings that `stays` picks are there.
+    pub fn room_with(&self, stays: impl Fn(&AttemptId, &Holding) -> bool) -> Room {
+        let mut room = self.whole.clone();
+        room.set_foreign(&self.foreign);
+        let mut empty = true;
+        for (_, holding) in self.holdings.iter().filter(|(attempt, holding)| stays(attempt, holding)) {
+            room.take(&holding.taken());
+            empty = false;
+        }
+        // Templates give way to a trial that needs the whole machine.
+        if !empty {
+            room.take(&Grant {
+                bundle: Bundle { memory: self.overhead, ..Bundle::default() },
+                ..Grant::default()
+            });
+        }
+        room
+    }
+
+    /// Works the rooms out afresh, so that they cannot drift.
+    pub fn recount(&mut self) {
+        self.room = self.room_with(|_, _| true);
+        self.claims.iter().for_each(|claim| self.room.take(claim));
+        self.eventual =
+            self.room_with(|_, held| matches!(held.activity, Activity::Parked { evictable: false, .. }));
+    }
+}
+
+pub(super) struct Ledger {
+    pub now: Time,
+    pub workers: BTreeMap<WorkerId, Worker>,
+    pub machine_types: Vec<MachineType>,
+    /// Whether something happened that may let a trial start.
+    pub changed: bool,
+    claimed: BTreeSet<WorkerId>,
+    unsaved: BTreeSet<WorkerId>,
+    orders: Vec<(WorkerId, Order)>,
+}
+
+impl Ledger {
+    pub fn new(machine_types: Vec<MachineType>, now: Time) -> Self {
+        let (workers, claimed, unsaved, orders) = Default::default();
+        Self { now, workers, machine_types, changed: true, claimed, unsaved, orders }
+    }
+
+    /// Adds a worker that is not connected and holds nothing.
+    pub fn remember(&mut self, record: WorkerRecord) {
+        let whole = Room::new(&record.offer.capacity);
+        let worker = Worker {
+            connected: false,
+            leaving: false,
+            heard: self.now,
+            overhead: Bytes::ZERO,
+            foreign: Vec::new(),
+            holdings: BTreeMap::new(),
+            claims: Vec::new(),
+            room: whole.clone(),
+            eventual: whole.clone(),
+            whole,
+            prepared: BTreeSet::new(),
+            record,
+        };
+        self.workers.insert(worker.record.offer.id, worker);
+    }
+
+    pub fn forget(&mut self, id: WorkerId) {
+        self.workers.remove(&id);
+        self.unsaved.insert(id);
+        self.changed = true;
+    }
+
+    /// Changes a worker's stored record.
+    pub fn amend(&mut self, id: WorkerId, change: impl FnOnce(&mut WorkerRecord)) {
+        self.edit(id, |worker| change(&mut worker.record));
+        self.unsaved.insert(id);
+    }
+
+    pub fn edit(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            change(worker);
+            worker.recount();
+            self.changed = true;
+        }
+    }
+
+    pub fn heard(&mut self, id: WorkerId) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.heard = self.now;
+        }
+    }
+
+    pub fn is_connected(&self, id: WorkerId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.connected)
+    }
+
+    /// Drops the orders that have not gone out: a worker that joins is told all that it needs again.
+    pub fn disconnect(&mut self, id: WorkerId) {
+        self.orders.retain(|(worker, _)| *worker != id);
+        self.edit(id, |worker| {
+            worker.connected = false;
+            worker.prepared.clear();
+        });
+    }
+
+    pub fn hold(&mut self, id: WorkerId, attempt: AttemptId, grant: Grant, activity: Activity) {
+        self.edit(id, |worker| {
+            worker.holdings.insert(attempt, Holding { grant, activity, used: Bytes::ZERO });
+        });
+    }
+
+    pub fn set_activity(&mut self, id: WorkerId, attempt: AttemptId, activity: Activity) {
+        self.edit(id, |worker| {
+            worker.holdings.entry(attempt).and_modify(|holding| holding.activity = activity);
+        });
+    }
+
+    pub fn close(&mut self, id: WorkerId, attempt: AttemptId) {
+        let has_cpu =
+            self.workers.get(&id).and_then(|w| w.holdings.get(&attempt)).is_some_and(Holding::has_cpu);
+        self.set_activity(id, attempt, Activity::Closing { has_cpu });
+    }
+
+    pub fn release(&mut self, id: WorkerId, attempt: AttemptId) {
+        self.edit(id, |worker| drop(worker.holdings.remove(&attempt)));
+    }
+
+    /// Keeps `grant` from trials that are later in line, until [`Self::drop_claims`].
+    pub fn claim(&mut self, id: WorkerId, grant: Grant) {
+        if let Some(worker) = self.workers.get_mut(&id) {
+            worker.room.take(&grant);
+            worker.claims.push(grant);
+            self.claimed.insert(id);
+        }
+    }
+
+    pub fn drop_claims(&mut self) {
+        for id in take(&mut self.claimed) {
+            self.edit(id, |worker| worker.claims.clear());
+        }
+    }
+
+    pub fn order(&mut self, id: WorkerId, order: Order) {
+        if self.is_connected(id) {
+            self.orders.push((id, order));
+        }
+    }
+
+    pub fn prepare(&mut self, id: WorkerId, run: RunId, preparation: impl FnOnce() -> Preparation) {
+        if self.workers.get_mut(&id).is_some_and(|worker| worker.connected && worker.prepared.insert(run)) {
+            self.order(id, Order::Prepare(Box::new(preparation())));
+        }
+    }
+
+    /// Ends whatever a run still has on the workers. Its attempts hold their room until they are gone.
+    pub fn forget_run(&mut self, run: RunId) {
+        for id in self.workers.keys().copied().collect::<Vec<_>>() {
+            let holdings = self.workers[&id].holdings.keys();
+            for attempt in holdings.filter(|attempt| attempt.run == run).copied().collect::<Vec<_>>() {
+                self.close(id, attempt);
+                self.order(id, Order::Kill(attempt));
+            }
+            self.workers.entry(id).and_modify(|worker| _ = worker.prepared.remove(&run));
+            self.order(id, Order::Forget(run));
+        }
+    }
+
+    pub fn take_changes(&mut self) -> (Vec<(WorkerId, Option<WorkerRecord>)>, Vec<(WorkerId, Order)>) {
+        let record = |id| (id, self.workers.get(&id).map(|worker| worker.record.clone()));
+        (take(&mut self.unsaved).into_iter().map(record).collect(), take(&mut self.orders))
+    }
+}

@@ -1,0 +1,109 @@
+//! Owns what an experiment has learned about its trials' appetite: memory, GPU memory and time.
+//! All of it is derived from trial records, so none of it is stored.
+
+use std::collections::VecDeque;
+
+use super::ledger::Ledger;
+use crate::reason::End;
+use crate::record::{TrialRecord, TrialState};
+use crate::resources::{Amount, Bundle, Bytes};
+use crate::room::Room;
+use crate::sizing::Sizer;
+use crate::spec::{Program, Spec};
+
+/// Every trial reserves something, so that none slips in beside one that needs the whole machine.
+const LEAST_MEMORY: Bytes = Bytes::mib(1);
+
+/// How many of the latest trials say how long the next may take.
+const RECENT: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Needs {
+    memory: Sizer,
+    gpu_memory: Sizer,
+    /// The most that any trial, running or not, was seen to use.
+    seen: Bytes,
+    durations_s: VecDeque<f64>,
+    /// The request and the peak of the trial that passed its request by most, and whether any was ended for it.
+    worst: Option<(Bundle, Bytes)>,
+    outgrown: bool,
+}
+
+impl Needs {
+    pub fn saw(&mut self, memory: Bytes) {
+        self.seen = self.seen.max(memory);
+    }
+
+    /// Learns from a trial that has ended, or has run out of memory.
+    pub fn learn(&mut self, trial: &TrialRecord) {
+        let TrialRecord { config, searched, usage, floor, .. } = trial;
+        self.saw(usage.peak_memory);
+        self.outgrown |= floor.memory > Bytes::ZERO;
+        let gone = trial.attempt.is_none() || matches!(trial.state, TrialState::Ended(_));
+        let completed =
+            gone && trial.end().is_some_and(|end| !end.is_error() && !matches!(end, End::Experiment(_)));
+        let kinds = [
+            (&mut self.memory, usage.peak_memory, floor.memory),
+            (&mut self.gpu_memory, usage.peak_gpu_memory, floor.gpu_memory),
+        ];
+        for (sizer, peak, guess) in kinds {
+            if completed && peak > Bytes::ZERO {
+                sizer.completed(config, searched, peak);
+            } else if !completed && guess > Bytes::ZERO {
+                sizer.outgrew(config, searched, guess);
+            }
+        }
+        let Some(asked) = trial.request.first().filter(|_| completed) else { return };
+        // Time spent on attempts that were thrown away says nothing about the next trial.
+        if trial.outgrown + trial.failures + trial.lost == 0 || trial.checkpoints > 0 {
+            self.durations_s.push_front(usage.wall_s);
+            self.durations_s.truncate(RECENT);
+        }
+        if usage.peak_memory > self.worst.as_ref().map_or(Bytes::ZERO, |(_, peak)| *peak).max(asked.memory) {
+            self.worst = Some((asked.clone(), usage.peak_memory));
+        }
+    }
+
+    /// What to reserve for `trial`, or for one that does not exist yet. What was asked for is never cut; what was
+    /// learned is capped at the largest machine.
+    pub fn bundle(&self, asked: &Bundle, trial: Option<&TrialRecord>, ledger: &Ledger) -> Bundle {
+        let predict = |sizer: &Sizer| trial.and_then(|trial| sizer.predict(&trial.config, &trial.searched));
+        let floor = trial.map(|trial| trial.floor.clone()).unwrap_or_default();
+        let (most_memory, largest_device) = ledger.largest(asked).unwrap_or((Bytes(u64::MAX), Bytes::ZERO));
+        let mut bundle = asked.clone();
+        if asked.gpu > Amount::ZERO || asked.gpu_memory > Bytes::ZERO {
+            let learned = predict(&self.gpu_memory).unwrap_or_default().max(floor.gpu_memory);
+            bundle.gpu_memory = asked.gpu_memory.max(learned.min(Room::usable(largest_device)));
+            bundle.gpu = asked.gpu.max(floor.gpu);
+        }
+        // The machine with the largest device may not be the one with the most memory.
+        let most_memory =
+            if bundle == *asked { most_memory } else { ledger.largest(&bundle).map_or(most_memory, |l| l.0) };
+        let learned = predict(&self.memory).unwrap_or(self.seen).max(floor.memory).max(LEAST_MEMORY);
+        bundle.memory = asked.memory.max(learned.min(most_memory));
+        bundle
+    }
+
+    /// How much longer a trial is expected to run: as long as the longest of its latest siblings.
+    pub fn expected_s(&self, trial: Option<&TrialRecord>) -> Option<f64> {
+        let done_s =
+            trial.filter(|trial| trial.resume_from.is_some()).map_or(0.0, |trial| trial.usage.wall_s);
+        self.durations_s.iter().copied().reduce(f64::max).map(|longest| (longest - done_s).max(0.0))
+    }
+
+    /// What to ask for next time, if trials needed more memory than they asked for and it mattered.
+    pub fn advice(&self, spec: &Spec) -> Option<String> {
+        let (asked, peak) =
+            self.worst.as_ref().filter(|(asked, _)| self.outgrown || asked.memory > Bytes::ZERO)?;
+        let enough = Bundle { memory: peak.with_margin(), ..asked.clone() };
+        let line = match spec.program {
+            Program::Python(_) => enough.with_resources_line(),
+            Program::Command(_) => format!("memory = \"{} MiB\"", enough.memory.0 >> 20),
+        };
+        let asked =
+            if asked.memory == Bytes::ZERO { "no".to_owned() } else { format!("{} of", asked.memory) };
+        Some(format!(
+            "trials asked for {asked} memory and used up to {peak}\n\nhint: next time ask for it: {line}"
+        ))
+    }
+}

@@ -1,0 +1,403 @@
+//! Decides whose trial gets the next free slot, and starts or resumes it.
+//!
+//! Owners take turns by the share of the cluster that they hold. Among one owner's experiments priority decides,
+//! then share. A trial that is next in line but does not fit yet *claims* its room for the rest of the pass, so
+//! that small trials behind it cannot starve it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+use std::ops::Bound;
+use std::time::Duration;
+
+use super::experiment::Experiment;
+use super::ledger::{Activity, Ledger};
+use super::search_room::{Found, Wanted};
+use super::{Cluster, Sortable};
+use crate::attempt::{ITERATION, Launch, Resume};
+use crate::driver::Question;
+use crate::ids::{AttemptId, ExperimentId, TrialNo, WorkerId};
+use crate::reason::{End, Ending, Shortage, Wait};
+use crate::record::{AttemptRecord, Entry, Exploiting, Lineage, Phase, Rank, TrialState};
+use crate::resources::Bundle;
+use crate::room::Grant;
+use crate::schedule::Stall;
+use crate::value::Value;
+use crate::worker::{Order, Preparation};
+
+/// How many of an experiment's trials one pass finds no slot for before it gives up on the rest.
+const MAX_MISSES: usize = 64;
+
+/// An experiment that waited for its first worker gives the others this long to join before it is found to fit none.
+const JOINING: Duration = Duration::from_secs(10);
+
+/// One experiment's progress through its queue in one pass.
+#[derive(Default)]
+struct Cursor {
+    after: Option<(Sortable, TrialNo)>,
+    misses: usize,
+    /// A trial without a process found no slot, so no later one gets to try.
+    blocked: Option<Wait>,
+    /// A queued trial will get a slot without the scheduler's help.
+    hopeful: bool,
+    share: f64,
+}
+
+enum Step {
+    /// A trial took, or is about to take, this much.
+    Took(Bundle),
+    Evict(Vec<AttemptId>),
+    Passed,
+    Done,
+}
+
+impl Cluster {
+    pub(super) fn place(&mut self) {
+        while self.ledger.changed {
+            let mut cursors = self.pass();
+            self.ledger.drop_claims();
+            self.ledger.changed = false;
+            for (id, experiment) in &mut self.experiments {
+                if cursors.remove(id).is_some_and(|cursor| !cursor.hopeful) {
+                    experiment.break_stall(&mut self.ledger);
+                }
+            }
+        }
+    }
+
+    fn pass(&mut self) -> BTreeMap<ExperimentId, Cursor> {
+        let total = self.ledger.workers.values().filter(|w| w.connected).map(|w| &w.record.offer.capacity);
+        let total = total.fold([0.0; 3], |sum, capacity| {
+            [
+                sum[0] + f64::from(capacity.cpu),
+                sum[1] + capacity.memory.0 as f64,
+                sum[2] + capacity.gpus.len() as f64,
+            ]
+        });
+        let share = |bundle: &Bundle| {
+            let parts = [bundle.cpu.into(), bundle.memory.0 as f64, bundle.gpu.into()].into_iter().zip(total);
+            parts.map(|(part, whole)| if whole > 0.0 { part / whole } else { 0.0 }).fold(0.0, f64::max)
+        };
+        let (mut open, mut done) = (BTreeMap::new(), BTreeMap::new());
+        // Each owner's share, and the turn when it was last served.
+        let mut owners: BTreeMap<String, (f64, u64)> = BTreeMap::new();
+        for (id, experiment) in &self.experiments {
+            let active = experiment.index.active.iter().filter(|_| self.experiments.len() > 1);
+            let attempts = active.flat_map(|number| &experiment.trials[number].record.attempt);
+            let held =
+                attempts.flat_map(|attempt| &attempt.ranks).map(|rank| share(&rank.grant.bundle)).sum();
+            let owner = owners.entry(experiment.spec.owner.clone()).or_default();
+            *owner = (owner.0 + held, owner.1.max(experiment.served));
+            open.insert(*id, Cursor { share: held, ..Cursor::default() });
+        }
+
+        while let Some(id) = next_in_line(&self.experiments, &open, &owners) {
+            let (Some(experiment), Some(cursor)) = (self.experiments.get_mut(&id), open.get_mut(&id)) else {
+                break;
+            };
+            match experiment.place_next(cursor, &mut self.ledger) {
+                Step::Took(bundle) => {
+                    self.turn += 1;
+                    experiment.served = self.turn;
+                    cursor.share += share(&bundle);
+                    owners
+                        .entry(experiment.spec.owner.clone())
+                        .and_modify(|o| *o = (o.0 + share(&bundle), self.turn));
+                }
+                Step::Evict(victims) => victims.into_iter().for_each(|victim| {
+                    self.with_run(victim.run, |experiment, ledger| {
+                        experiment.close(victim.trial, Phase::Killing, ledger)
+                    });
+                }),
+                Step::Passed => {}
+                Step::Done => done.extend(open.remove_entry(&id)),
+            }
+        }
+        done
+    }
+}
+
+fn next_in_line(
+    experiments: &BTreeMap<ExperimentId, Experiment>,
+    open: &BTreeMap<ExperimentId, Cursor>,
+    owners: &BTreeMap<String, (f64, u64)>,
+) -> Option<ExperimentId> {
+    let place = |(id, cursor): &(&ExperimentId, &Cursor)| {
+        let Experiment { spec, served, record, .. } = &experiments[id];
+        let (owner_share, owner_served) = owners[&spec.owner];
+        let owner = (Sortable::from(owner_share), owner_served);
+        (owner, Reverse(spec.priority), Sortable::from(cursor.share), *served, record.created)
+    };
+    open.iter().min_by_key(place).map(|(id, _)| *id)
+}
+
+impl Experiment {
+    /// What `trial`, or the next one to be created, needs of a worker.
+    pub fn wanted(&self, trial: Option<TrialNo>, ledger: &Ledger) -> Wanted<'_> {
+        let record = trial.map(|number| &self.trials[&number].record);
+        let asked = &record.map_or(&self.spec.request, |record| &record.request)[0];
+        Wanted {
+            bundle: self.needs.bundle(asked, record, ledger),
+            expected_s: self.needs.expected_s(record),
+            checkpoints: self.checkpoints.in_use && !self.record.ignores_checkpoints,
+            unfit: &self.unfit,
+        }
+    }
+
+    fn place_next(&mut self, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
+        let created = self.index.created;
+        self.admit(ledger);
+        if self.record.ending.is_some() {
+            return Step::Done;
+        }
+        let from = cursor.after.map_or(Bound::Unbounded, Bound::Excluded);
+        // A new trial sorts ahead of released ones that the cursor may have passed.
+        let new = (self.index.created > created).then_some((0.0.into(), TrialNo(created)));
+        let new = new.filter(|key| Some(*key) < cursor.after && self.index.queue.contains(key));
+        let Some(key) = new.or(self.index.queue.range((from, Bound::Unbounded)).next().copied()) else {
+            self.claim_for_newcomer(cursor, ledger);
+            return Step::Done;
+        };
+        // Parked trials further back must still be reached if the ones ahead wait for what they hold.
+        if cursor.misses >= MAX_MISSES && (cursor.hopeful || !self.index.active.is_empty()) {
+            return Step::Done;
+        }
+        cursor.after = cursor.after.max(Some(key));
+        let number = key.1;
+        let step = match (self.trials[&number].phase(), cursor.blocked.clone()) {
+            (Some(Phase::Parked), _) => self.place_parked(number, cursor, ledger),
+            (Some(_), _) => self.await_exit(number, ledger),
+            (None, None) => self.place_new(number, cursor, ledger),
+            (None, Some(why)) => self.wait(number, why),
+        };
+        cursor.misses += usize::from(matches!(step, Step::Passed));
+        step
+    }
+
+    /// A slot that is free while a searcher or the driver works out the next trial is kept for it.
+    fn claim_for_newcomer(&mut self, cursor: &mut Cursor, ledger: &mut Ledger) {
+        let to_ask = self.index.fresh.is_empty() && self.admissible() > 0;
+        if cursor.blocked.is_some() || !(to_ask || !self.index.preparing.is_empty()) {
+            return;
+        }
+        let (worker, grant, is_free) = match ledger.find(&self.wanted(None, ledger)) {
+            Found::Now(worker, grant) | Found::Soon(worker, grant, _) => (worker, grant, true),
+            Found::Later(worker, grant, _) => (worker, grant, false),
+            Found::Stuck(_) | Found::Elsewhere(_) => return,
+        };
+        ledger.claim(worker, grant);
+        if to_ask && is_free {
+            self.ask(ledger);
+        }
+    }
+
+    /// The trial's last process is on its way out, and the slot is kept for its next.
+    fn await_exit(&mut self, number: TrialNo, ledger: &mut Ledger) -> Step {
+        let Some(attempt) = &self.trials[&number].record.attempt else { return Step::Passed };
+        let Rank { worker, grant, .. } = attempt.ranks[0].clone();
+        ledger.claim(worker, grant);
+        Step::Passed
+    }
+
+    fn place_parked(&mut self, number: TrialNo, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
+        let Some(attempt) = &self.trials[&number].record.attempt else { return Step::Passed };
+        let (id, cpu) = (attempt.ranks[0].worker, attempt.ranks[0].grant.bundle.cpu);
+        let cpus = Grant { bundle: Bundle { cpu, ..Bundle::default() }, ..Grant::default() };
+        cursor.hopeful = true;
+        let Some(worker) = ledger.workers.get(&id).filter(|worker| worker.connected) else {
+            return self.wait(number, Wait::NoFittingWorker);
+        };
+        // One that cannot be evicted overrides claims: what it holds is freed only by letting it run.
+        let holds_out = !self.is_resumable(number) && cursor.blocked.is_some();
+        let free = if holds_out { worker.room_with(|_, _| true).free_cpu() } else { worker.room.free_cpu() };
+        if free < cpu {
+            ledger.claim(id, cpus);
+            return self.wait(number, Wait::Room(Shortage::Cpu { wanted: cpu, free }));
+        }
+        if self.becomes_clone(number, ledger) {
+            self.await_exit(number, ledger);
+            return Step::Took(cpus.bundle);
+        }
+        let now = ledger.now;
+        self.edit(number, |record| {
+            record.state = TrialState::Running;
+            record
+                .attempt
+                .iter_mut()
+                .for_each(|attempt| (attempt.phase, attempt.since) = (Phase::Running, now));
+        });
+        ledger.set_activity(id, self.attempt_id(number), Activity::Running);
+        self.let_continue(number, ledger);
+        Step::Took(cpus.bundle)
+    }
+
+    fn place_new(&mut self, number: TrialNo, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
+        let why = match ledger.find(&self.wanted(Some(number), ledger)) {
+            Found::Now(worker, grant) => {
+                let bundle = grant.bundle.clone();
+                if !self.becomes_clone(number, ledger) {
+                    self.launch(number, worker, grant, ledger);
+                    return Step::Took(bundle);
+                }
+                // With its new config it may need another size, so the queue is gone through again.
+                cursor.after = None;
+                return Step::Passed;
+            }
+            Found::Soon(worker, grant, victims) => {
+                cursor.hopeful = true;
+                ledger.claim(worker, grant);
+                return Step::Evict(victims);
+            }
+            Found::Later(worker, grant, why) => {
+                cursor.hopeful = true;
+                ledger.claim(worker, grant);
+                why
+            }
+            Found::Stuck(why) => why,
+            Found::Elsewhere(_) if self.refuse_if_hopeless(number, ledger) => {
+                // Its successor waits for the next tick, or an endless search of such trials would never yield.
+                cursor.hopeful = true;
+                return Step::Done;
+            }
+            Found::Elsewhere(why) => {
+                // A smaller sibling may well fit here, so the queue is not blocked.
+                cursor.hopeful = true;
+                return self.wait(number, why);
+            }
+        };
+        cursor.blocked = Some(why.clone());
+        self.wait(number, why)
+    }
+
+    /// Fails a trial that fits no machine, present or possible; and its experiment, if all trials ask the same.
+    fn refuse_if_hopeless(&mut self, number: TrialNo, ledger: &mut Ledger) -> bool {
+        let request = &self.trials[&number].record.request;
+        let first_join = ledger.workers.values().map(|worker| worker.record.joined).min();
+        let joining =
+            first_join.is_some_and(|first| first > self.record.started && ledger.now - first < JOINING);
+        let Some(shortage) = ledger.never_fits(&request[0]).filter(|_| !joining) else { return false };
+        if *request == self.spec.request {
+            self.end(Ending::Unrunnable(End::NeverFits(shortage).to_string()), ledger);
+        } else {
+            self.end_trial(number, End::NeverFits(shortage), Phase::Killing, ledger);
+        }
+        true
+    }
+
+    /// Records why a queued trial waits. Figures alone are not worth a write.
+    fn wait(&mut self, number: TrialNo, reason: Wait) -> Step {
+        let same = match (self.trials[&number].record.wait(), &reason) {
+            (Some(Wait::Room(old)), Wait::Room(new)) => discriminant(&old) == discriminant(new),
+            (old, new) => old.is_some_and(|old| discriminant(&old) == discriminant(new)),
+        };
+        if !same {
+            self.edit(number, |record| {
+                if let TrialState::Queued { why, .. } = &mut record.state {
+                    *why = reason;
+                }
+            });
+        }
+        Step::Passed
+    }
+
+    /// Gives the scheduler its say on a released trial that is about to go on. True if it does not go on as it is.
+    fn becomes_clone(&mut self, number: TrialNo, ledger: &mut Ledger) -> bool {
+        let TrialState::Queued { order, released: true, .. } = self.trials[&number].record.state else {
+            return false;
+        };
+        let mut actions = Vec::new();
+        let exploit = self.scheduler.resuming(number, !self.record.ignores_checkpoints, &mut actions);
+        let iteration = |metrics: &Value| metrics.number(ITERATION).unwrap_or(0.0) as u64;
+        let exploiting = exploit.and_then(|exploit| {
+            let lineage = Lineage {
+                trial: number,
+                checkpoint: exploit.checkpoint,
+                trial_iteration: self.trials[&number]
+                    .last
+                    .as_ref()
+                    .map_or(0, |last| iteration(&last.metrics)),
+                donor_iteration: iteration(&self.checkpoints.get(exploit.checkpoint)?.metrics),
+                donor_config: exploit.donor_config,
+                config: exploit.config,
+            };
+            Some(Exploiting { lineage, redraw: exploit.redraw, order })
+        });
+        let clones = exploiting.is_some();
+        if let Some(exploiting) = exploiting {
+            self.checkpoints.hold(exploiting.lineage.checkpoint);
+            self.close(number, Phase::Killing, ledger);
+            self.edit(number, |record| {
+                record.state = TrialState::Preparing { exploit: Some(Box::new(exploiting)) }
+            });
+            self.prepare(number, ledger);
+        }
+        self.act(actions, ledger);
+        clones || self.trials.get(&number).is_none_or(|trial| trial.record.end().is_some())
+    }
+
+    fn launch(&mut self, number: TrialNo, worker: WorkerId, grant: Grant, ledger: &mut Ledger) {
+        let (offer, since) = (&ledger.workers[&worker].record.offer, ledger.now);
+        let (hostname, ip) = (offer.hostname.clone(), offer.ip.clone());
+        let ranks = vec![Rank { worker, hostname, ip, pid: None, grant: grant.clone(), seq: 0 }];
+        self.edit(number, |record| {
+            record.attempts += 1;
+            record.state = TrialState::Running;
+            let (number, earlier_s) = (record.attempts, record.usage.wall_s);
+            record.attempt = Some(AttemptRecord { number, ranks, phase: Phase::Running, since, earlier_s });
+        });
+        ledger.hold(worker, self.attempt_id(number), grant, Activity::Running);
+        self.send_launch(number, ledger);
+    }
+
+    pub fn send_launch(&self, number: TrialNo, ledger: &mut Ledger) {
+        let record = &self.trials[&number].record;
+        let checkpoint = record.resume_from.and_then(|id| self.checkpoints.get(id));
+        for (rank, place) in record.attempt.iter().flat_map(|attempt| &attempt.ranks).zip(0..) {
+            let devices = &ledger.workers[&rank.worker].record.offer.capacity.gpus;
+            let launch = Launch {
+                attempt: self.attempt_id(number),
+                rank: place,
+                trial_id: record.id.clone(),
+                trial_name: record
+                    .name
+                    .clone()
+                    .unwrap_or_else(|| format!("{}_{}", self.spec.trainable, record.id)),
+                config: record.config.clone(),
+                request: record.request.clone(),
+                reserved: rank.grant.bundle.clone(),
+                gpus: rank.grant.devices.iter().map(|&index| devices[index].id.clone()).collect(),
+                gate: self.gate(number),
+                resume: checkpoint
+                    .map(|from| Resume { parts: from.parts.clone(), metrics: from.metrics.clone() }),
+            };
+            ledger.prepare(rank.worker, self.run(), || Preparation {
+                run: self.run(),
+                experiment_name: self.spec.name.clone(),
+                program: self.spec.program.clone(),
+                environment: self.environment.clone(),
+            });
+            ledger.order(rank.worker, Order::Launch(Box::new(launch)));
+        }
+    }
+
+    /// When only held trials could run, the scheduler must let one go.
+    fn break_stall(&mut self, ledger: &mut Ledger) {
+        let busy =
+            !self.index.active.is_empty() || !self.index.preparing.is_empty() || self.source.is_thinking();
+        if busy || self.index.held.is_empty() || self.stall_reported || self.record.ending.is_some() {
+            return;
+        }
+        let stall = match (self.index.queue.is_empty(), self.is_exhausted()) {
+            (false, _) => Stall::NoRoom,
+            (true, true) => Stall::Exhausted,
+            (true, false) => Stall::Capped,
+        };
+        // Any trial that moves clears this.
+        self.stall_reported = true;
+        let held = self.index.held.len();
+        self.consult(ledger, |scheduler, out| scheduler.stalled(stall, out));
+        if self.index.held.len() == held && self.spec.hooks.judge {
+            self.push(Entry::Ask(Question::Stalled(stall)));
+        }
+    }
+}

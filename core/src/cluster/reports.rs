@@ -1,0 +1,241 @@
+//! What a running attempt says, and the verdicts on its results.
+
+use super::experiment::Experiment;
+use super::ledger::Ledger;
+use crate::attempt::{AttemptEvent, Gate, Report, Threshold, Update, is_done};
+use crate::driver::{Judgement, Question};
+use crate::ids::{AttemptId, CheckpointId, Tree, TrialNo, WorkerId};
+use crate::reason::{End, Ending};
+use crate::record::{Entry, Key, Phase, Record, ResultRecord, TrialState};
+use crate::schedule::{Seen, Verdict};
+use crate::value::Value;
+use crate::worker::Order;
+
+/// Keys that Tunefork adds to a report.
+const COUNTERS: [&str; 5] = [
+    "training_iteration",
+    "time_this_iter_s",
+    "time_total_s",
+    "time_since_restore",
+    "iterations_since_restore",
+];
+
+impl Experiment {
+    /// Whether this is the trial's present attempt, and on that worker.
+    pub fn is_current(&self, worker: WorkerId, attempt: AttemptId) -> bool {
+        let trial = self.trials.get(&attempt.trial);
+        trial.is_some_and(|trial| trial.record.attempts == attempt.number && trial.worker() == Some(worker))
+    }
+
+    pub fn updated(&mut self, worker: WorkerId, update: Update, ledger: &mut Ledger) {
+        let Update { attempt, rank, seq, event } = update;
+        let trial = attempt.trial;
+        if !self.is_current(worker, attempt) || !self.advance(trial, rank as usize, seq) {
+            return;
+        }
+        match event {
+            AttemptEvent::Started { pid } => self.edit(trial, |record| {
+                record.attempt.iter_mut().for_each(|attempt| attempt.ranks[rank as usize].pid = Some(pid));
+            }),
+            AttemptEvent::Reported(report) => self.reported(trial, seq, report, ledger),
+            AttemptEvent::Saved(files) => self.saved(trial, files, ledger),
+            AttemptEvent::Output { stream, text } => self.push(Entry::Output { trial, stream, text }),
+            AttemptEvent::Notice { key, text } => self.notice(&key, text),
+            AttemptEvent::Exited(exit) => self.exited(trial, exit, ledger),
+        }
+    }
+
+    /// Notes an update's number; false if it was seen before.
+    fn advance(&mut self, trial: TrialNo, rank: usize, seq: u64) -> bool {
+        let rank =
+            self.trials.get_mut(&trial).and_then(|trial| trial.record.attempt.as_mut()?.ranks.get_mut(rank));
+        rank.filter(|rank| rank.seq < seq).map(|rank| rank.seq = seq).is_some()
+    }
+
+    pub fn gate(&self, trial: TrialNo) -> Gate {
+        let criteria = self.spec.stop.iter().map(|(key, &at_least)| Threshold { key: key.clone(), at_least });
+        let thresholds = criteria
+            .chain(self.scheduler.gate(trial))
+            .filter(|threshold| threshold.at_least < f64::INFINITY)
+            .map(|threshold| Threshold { at_least: threshold.at_least.max(f64::MIN), ..threshold });
+        Gate {
+            every_report: self.spec.hooks.judge,
+            thresholds: thresholds.collect(),
+            save: self.scheduler.pauses(),
+        }
+    }
+
+    fn reported(&mut self, number: TrialNo, seq: u64, report: Report, ledger: &mut Ledger) {
+        self.settle(number, Judgement::Continue, ledger);
+        let trial = &self.trials[&number];
+        let stopped =
+            trial.last.as_ref().is_some_and(|last| last.done && last.attempt == trial.record.attempts);
+        if stopped || !matches!(trial.record.state, TrialState::Running | TrialState::Ending(_)) {
+            return;
+        }
+        let attempt = trial.record.attempts;
+        self.needs.saw(report.peak_memory);
+        if report.ignored_checkpoint {
+            self.learn_ignores_checkpoints(number, ledger);
+        }
+        let Report { metrics, peak_memory, at, .. } = report;
+        let checkpoint = report.checkpoint.map(|files| self.add_checkpoint(number, files, metrics.clone()));
+        let missing = self.missing_metric(&metrics);
+        let done = self.criterion(&metrics).is_some();
+        let result = ResultRecord { trial: number, attempt, seq, at, metrics, peak_memory, checkpoint, done };
+
+        if self.spec.hooks.judge && self.record.ending.is_none() && missing.is_none() {
+            self.push(Entry::Put(Record::Unjudged(Box::new(result.clone()))));
+            self.push(Entry::Ask(Question::Judge(Box::new(result.clone()))));
+            self.trials.entry(number).and_modify(|trial| trial.unjudged = Some(result));
+        } else {
+            missing.into_iter().for_each(|ending| self.end(ending, ledger));
+            self.decide(result, report.waits, Judgement::Continue, ledger);
+        }
+    }
+
+    fn missing_metric(&self, metrics: &Value) -> Option<Ending> {
+        let metric = self.spec.required_metrics.iter().find(|metric| metrics.get(metric).is_none())?;
+        let keys =
+            metrics.flat().into_iter().map(|(key, _)| key).filter(|key| !COUNTERS.contains(&key.as_str()));
+        let reported: Vec<String> = keys.take(100).collect();
+        // A bare `done=True` is a way to end, not a result.
+        (reported != ["done"]).then(|| Ending::MissingMetric { metric: metric.clone(), reported })
+    }
+
+    fn criterion(&self, metrics: &Value) -> Option<End> {
+        let reached =
+            |(key, at_least): &(&String, &f64)| metrics.number(key).is_some_and(|seen| seen >= **at_least);
+        let met = self.spec.stop.iter().find(reached);
+        met.map(|(key, &at_least)| End::Criterion { key: key.clone(), at_least })
+            .or_else(|| is_done(metrics).then_some(End::ReportedDone))
+    }
+
+    pub fn judged(&mut self, number: TrialNo, report: (u32, u64), judgement: Judgement, ledger: &mut Ledger) {
+        let unjudged = self.trials.get(&number).and_then(|trial| trial.unjudged.as_ref());
+        if unjudged.is_some_and(|result| (result.attempt, result.seq) == report) {
+            self.settle(number, judgement, ledger);
+        }
+    }
+
+    /// Decides the result that waits for the driver, if there is one.
+    pub fn settle(&mut self, number: TrialNo, judgement: Judgement, ledger: &mut Ledger) {
+        if let Some(result) = self.trials.get_mut(&number).and_then(|trial| trial.unjudged.take()) {
+            self.push(Entry::Delete(Key::Unjudged(number)));
+            self.decide(result, true, judgement, ledger);
+        }
+    }
+
+    /// Stores a result, and tells its trial what to do next.
+    fn decide(&mut self, mut result: ResultRecord, waits: bool, judgement: Judgement, ledger: &mut Ledger) {
+        let (number, seq) = (result.trial, result.seq);
+        let record = &self.trials[&number].record;
+        let mut actions = Vec::new();
+        let (mut end, mut pause) = (record.end().cloned().or_else(|| self.criterion(&result.metrics)), None);
+        match judgement {
+            _ if end.is_some() => {}
+            Judgement::Stop(why) => end = Some(End::Driver(why)),
+            Judgement::Pause => pause = Some("the driver's scheduler paused it".to_owned()),
+            Judgement::Continue => {
+                let seen = Seen {
+                    trial: number,
+                    config: &record.config,
+                    metrics: &result.metrics,
+                    checkpoint: result.checkpoint.map(|index| CheckpointId { trial: number, index }),
+                    waits,
+                    others_wait: !self.index.queue.is_empty() || self.admissible() > 0,
+                };
+                match self.scheduler.reported(seen, &mut actions) {
+                    Verdict::Continue => {}
+                    Verdict::Pause(why) => pause = Some(why),
+                    Verdict::Stop(why) => end = Some(End::Scheduler(why)),
+                }
+            }
+        }
+        // Results that were on their way when the end came from outside are all kept.
+        result.done |= end.is_some() && record.end().is_none();
+        self.push(Entry::Put(Record::Result(Box::new(result.clone()))));
+        self.trials.entry(number).and_modify(|trial| trial.last = Some(result));
+
+        match (end, pause) {
+            (Some(end), _) => {
+                self.act(actions, ledger);
+                self.end_trial(number, end, Phase::Stopping, ledger);
+            }
+            (None, Some(why)) => {
+                self.pause(number, seq, why, ledger);
+                self.act(actions, ledger);
+            }
+            (None, None) => {
+                self.act(actions, ledger);
+                if waits {
+                    self.let_continue(number, ledger);
+                }
+            }
+        }
+    }
+
+    /// Answers a running attempt's last report.
+    pub fn let_continue(&self, number: TrialNo, ledger: &mut Ledger) {
+        let Some(trial) = self.trials.get(&number).filter(|trial| trial.phase() == Some(Phase::Running))
+        else {
+            return;
+        };
+        if let (Some(worker), Some(seq), None) = (trial.worker(), trial.last_seq(), &trial.unjudged) {
+            ledger.order(
+                worker,
+                Order::Continue { attempt: self.attempt_id(number), seq, gate: self.gate(number) },
+            );
+        }
+    }
+
+    fn pause(&mut self, number: TrialNo, seq: u64, why: String, ledger: &mut Ledger) {
+        let (now, trial) = (ledger.now, &self.trials[&number]);
+        let parks = trial.worker().filter(|_| trial.phase() == Some(Phase::Running));
+        self.edit(number, |record| {
+            record.state = TrialState::Held { why };
+            if let Some(attempt) = record.attempt.as_mut().filter(|_| parks.is_some()) {
+                attempt.earlier_s += (now - attempt.since).as_secs_f64();
+                attempt.phase = Phase::Parked;
+            }
+        });
+        if let Some(worker) = parks {
+            let (attempt, resumable) = (self.attempt_id(number), self.is_resumable(number));
+            ledger.order(worker, Order::Park { attempt, seq, resumable });
+            self.account_parked(number, ledger);
+        }
+        self.stall_reported = false;
+    }
+
+    fn saved(&mut self, number: TrialNo, files: Tree, ledger: &mut Ledger) {
+        let trial = &self.trials[&number];
+        // A killed attempt may be making way for a clone, whose checkpoint must stand.
+        let Some(last) = trial.last.as_ref().filter(|_| trial.phase() != Some(Phase::Killing)) else {
+            return;
+        };
+        if last.checkpoint.is_none() {
+            let index = self.add_checkpoint(number, files, last.metrics.clone());
+            self.trials
+                .entry(number)
+                .and_modify(|t| t.last.iter_mut().for_each(|last| last.checkpoint = Some(index)));
+            self.account_parked(number, ledger);
+            self.prune_checkpoints();
+        }
+    }
+
+    fn learn_ignores_checkpoints(&mut self, number: TrialNo, ledger: &mut Ledger) {
+        if std::mem::replace(&mut self.record.ignores_checkpoints, true) {
+            return;
+        }
+        self.save_record();
+        let text = format!(
+            "trial {} was resumed from a checkpoint but reported without having read it, so its training began \
+             again. From now on no trial is restarted by choice: paused trials keep their process, and none \
+             becomes a clone of another\n\n\
+             hint: call tune.get_checkpoint() at the top of the function, and load the state that it holds",
+            self.trials[&number].record.id
+        );
+        self.notice("ignored-checkpoint", text);
+        self.trials.keys().for_each(|&number| self.account_parked(number, ledger));
+    }
+}

@@ -1,0 +1,152 @@
+//! Finds the worker for a bundle, or says why there is none. Changes nothing.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use super::ledger::{Activity, Ledger, Worker};
+use crate::ids::{AttemptId, WorkerId};
+use crate::reason::{Shortage, Wait};
+use crate::resources::{Amount, Bundle, Bytes, Capacity};
+use crate::room::{Grant, Room};
+
+pub(super) struct Wanted<'a> {
+    pub bundle: Bundle,
+    /// How long the trial is expected to run.
+    pub expected_s: Option<f64>,
+    /// Whether it can carry on from a checkpoint when its worker leaves.
+    pub checkpoints: bool,
+    /// Workers that cannot load its program.
+    pub unfit: &'a BTreeSet<WorkerId>,
+}
+
+pub(super) enum Found {
+    Now(WorkerId, Grant),
+    /// Once closing attempts are gone, and these parked ones too.
+    Soon(WorkerId, Grant, Vec<AttemptId>),
+    /// Once running trials have ended.
+    Later(WorkerId, Grant, Wait),
+    /// Not while parked trials or other people's processes hold what they do.
+    Stuck(Wait),
+    /// No worker that is here will do.
+    Elsewhere(Wait),
+}
+
+impl Ledger {
+    pub fn find(&self, wanted: &Wanted<'_>) -> Found {
+        let bundle = &wanted.bundle;
+        let open =
+            || self.workers.iter().filter(|(id, worker)| worker.is_open() && !wanted.unfit.contains(id));
+        let usable = || open().filter(|(_, worker)| self.outlasts(worker, wanted).is_none());
+
+        let fitting = usable().filter_map(|(id, worker)| Some((*id, worker, worker.room.fit(bundle).ok()?)));
+        if let Some((id, _, grant)) = fitting.min_by_key(|(_, worker, grant)| preference(worker, grant)) {
+            return Found::Now(id, grant);
+        }
+        let clearing = usable().filter_map(|(id, worker)| Some((*id, make_room(worker, bundle)?)));
+        if let Some((id, (grant, victims))) = clearing.min_by_key(|(_, (_, victims))| victims.len()) {
+            return Found::Soon(id, grant, victims);
+        }
+
+        let roominess =
+            |(_, worker): &(&WorkerId, &Worker)| (worker.room.free_cpu(), worker.room.free_memory());
+        let shortage = |worker: &Worker| worker.room.fit(bundle).err().map_or(Wait::Turn, Wait::Room);
+        let eventual =
+            usable().filter(|(_, worker)| worker.eventual.fit(bundle).is_ok()).max_by_key(roominess);
+        if let Some((id, worker)) = eventual
+            && let Ok(grant) = worker.eventual.fit(bundle)
+        {
+            return Found::Later(*id, grant, shortage(worker));
+        }
+        let large_enough = |(_, worker): &(&WorkerId, &Worker)| worker.whole.fit(bundle).is_ok();
+        if let Some((_, worker)) = usable().filter(large_enough).max_by_key(roominess) {
+            return Found::Stuck(shortage(worker));
+        }
+        let too_brief = open().filter(large_enough).find_map(|(_, worker)| self.outlasts(worker, wanted));
+        let nobody = if self.workers.is_empty() { Wait::NoWorkers } else { Wait::NoFittingWorker };
+        Found::Elsewhere(too_brief.unwrap_or(nobody))
+    }
+
+    /// Whether the trial is expected to outlast the worker. One that no whole allocation of this length could
+    /// hold is let in if it saves checkpoints, for it has to advance in pieces.
+    fn outlasts(&self, worker: &Worker, wanted: &Wanted<'_>) -> Option<Wait> {
+        let leaves_at = worker.record.leaves_at?;
+        let (expected_s, left_s) = (wanted.expected_s.unwrap_or(0.0), (leaves_at - self.now).as_secs_f64());
+        let in_pieces = wanted.checkpoints && expected_s >= (leaves_at - worker.record.joined).as_secs_f64();
+        (left_s <= 0.0 || (expected_s >= left_s && !in_pieces))
+            .then_some(Wait::WallTime { expected_s, left_s })
+    }
+
+    /// Every machine that is present, away or possible.
+    fn capacities(&self) -> impl Iterator<Item = &Capacity> {
+        let possible = self.machine_types.iter().filter(|kind| kind.max > 0).map(|kind| &kind.capacity);
+        self.workers.values().map(|worker| &worker.record.offer.capacity).chain(possible)
+    }
+
+    /// What keeps `bundle` off even the machine that comes closest. `None` if one fits, or none is known.
+    pub fn never_fits(&self, bundle: &Bundle) -> Option<Shortage> {
+        let shortages = self.capacities().map(|capacity| Room::new(capacity).fit(bundle).err());
+        // `Room::fit` names the first short resource in this order, so a later one means a closer machine.
+        shortages.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|shortage| match shortage {
+            Shortage::Gpu { free, .. } => (0, free.0),
+            Shortage::GpuMemory { free, .. } | Shortage::ForeignGpuMemory { of: free, .. } => (1, free.0),
+            Shortage::Custom { free, .. } => (2, free.0),
+            Shortage::Cpu { free, .. } => (3, free.0),
+            Shortage::Memory { free, .. } => (4, free.0),
+        })
+    }
+
+    /// The most memory, and the most memory on one device, of the machines that can hold `bundle`.
+    pub fn largest(&self, bundle: &Bundle) -> Option<(Bytes, Bytes)> {
+        let device =
+            |capacity: &Capacity| capacity.gpus.iter().map(|gpu| gpu.memory).max().unwrap_or_default();
+        let fitting = self.capacities().filter(|capacity| Room::new(capacity).fit(bundle).is_ok());
+        fitting
+            .map(|capacity| (capacity.memory, device(capacity)))
+            .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+    }
+}
+
+/// Lower is better. GPU machines are left to trials that need them. Trials spread over machines that are there
+/// anyway, and are packed onto started ones, so that the rest can be released.
+fn preference(worker: &Worker, grant: &Grant) -> (bool, Option<Amount>, Reverse<Amount>) {
+    let (offer, free) = (&worker.record.offer, worker.room.free_cpu());
+    let wastes_gpus = grant.devices.is_empty() && !offer.capacity.gpus.is_empty();
+    (wastes_gpus, offer.machine.is_some().then_some(free), Reverse(free))
+}
+
+/// The fewest parked trials, last in line first, whose end lets `bundle` in.
+fn make_room(worker: &Worker, bundle: &Bundle) -> Option<(Grant, Vec<AttemptId>)> {
+    let fit_without = |victims: &[AttemptId]| {
+        let mut room = worker.room_with(|attempt, holding| {
+            !matches!(holding.activity, Activity::Closing { .. }) && !victims.contains(attempt)
+        });
+        worker.claims.iter().for_each(|claim| room.take(claim));
+        room.fit(bundle).ok()
+    };
+    if worker.holdings.values().all(|holding| holding.activity == Activity::Running) {
+        return None;
+    }
+    let mut room = worker.room_with(|_, holding| holding.activity == Activity::Running);
+    worker.claims.iter().for_each(|claim| room.take(claim));
+    room.fit(bundle).ok()?;
+
+    let mut evictable: Vec<_> = (worker.holdings.iter())
+        .filter_map(|(attempt, holding)| match holding.activity {
+            Activity::Parked { evictable: true, turn } => Some((turn, *attempt)),
+            _ => None,
+        })
+        .collect();
+    evictable.sort();
+    let mut victims = Vec::new();
+    while fit_without(&victims).is_none() {
+        victims.push(evictable.pop()?.1);
+    }
+    // Spare those that turned out not to be in the way, such as one with no GPU when a GPU is short.
+    for at in (0..victims.len()).rev() {
+        let spared = victims.remove(at);
+        if fit_without(&victims).is_none() {
+            victims.insert(at, spared);
+        }
+    }
+    Some((fit_without(&victims)?, victims))
+}

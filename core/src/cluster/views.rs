@@ -1,0 +1,106 @@
+//! Reads the cluster for `tunefork status` and for the autoscaler. Changes nothing.
+
+use std::collections::BTreeMap;
+
+use super::Cluster;
+use super::experiment::Experiment;
+use super::ledger::Ledger;
+use crate::autoscale::{Demand, Outlook};
+use crate::record::Phase;
+use crate::view::{ExperimentView, Status, WorkerView};
+
+const WAITS_SHOWN: usize = 5;
+
+/// The most trials of one experiment, queued and yet to come each, that one outlook scales for.
+const MAX_DEMAND: usize = 10_000;
+
+impl Cluster {
+    /// Without experiments that have finished, and without the autoscaler's part.
+    pub fn status(&self) -> Status {
+        Status {
+            workers: self.worker_views(),
+            experiments: self.experiments.values().map(Experiment::view).collect(),
+            machine_types: self.ledger.machine_types.clone(),
+            autoscaler: None,
+        }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let live = self.experiments.values().filter(|experiment| experiment.record.ending.is_none());
+        Outlook {
+            demands: live.flat_map(|e| e.demands(&self.ledger)).collect(),
+            workers: self.worker_views(),
+        }
+    }
+
+    fn worker_views(&self) -> Vec<WorkerView> {
+        let views = self.ledger.workers.values().map(|worker| {
+            let offer = worker.record.offer.clone();
+            WorkerView {
+                id: offer.id,
+                name: offer.name,
+                hostname: offer.hostname,
+                machine: offer.machine,
+                connected: worker.connected,
+                draining: worker.record.draining || worker.leaving,
+                leaves_at: worker.record.leaves_at,
+                capacity: offer.capacity,
+                free: worker.room.free(),
+                trials: worker.holdings.len() as u64,
+            }
+        });
+        views.collect()
+    }
+}
+
+impl Experiment {
+    pub fn view(&self) -> ExperimentView {
+        let count =
+            |status| self.trials.values().filter(|trial| trial.record.status() == status).count() as u64;
+        let queued = self.index.queue.iter().map(|(_, number)| number);
+        let waiting =
+            queued.chain(&self.index.preparing).chain(&self.index.held).map(|n| &self.trials[n].record);
+        ExperimentView {
+            run: self.run(),
+            name: self.spec.name.clone(),
+            owner: self.spec.owner.clone(),
+            priority: self.spec.priority,
+            created: self.record.created,
+            total_trials: self.record.total_trials,
+            running: count("RUNNING"),
+            waiting: count("PENDING"),
+            paused: count("PAUSED"),
+            terminated: self.index.terminated,
+            errored: self.index.errored,
+            waits: (waiting.filter(|_| self.record.ending.is_none()))
+                .filter_map(|trial| Some((trial.id.clone(), trial.wait()?.to_string())))
+                .take(WAITS_SHOWN)
+                .collect(),
+            notices: self.notices.values().cloned().collect(),
+            ending: self.record.ending.as_ref().map(ToString::to_string),
+        }
+    }
+
+    /// Trials yet to come are taken to be like the newest that waits. A parked one has no use for a new machine.
+    fn demands(&self, ledger: &Ledger) -> Vec<Demand> {
+        let queued = self.index.queue.iter().map(|(_, number)| *number).take(MAX_DEMAND);
+        let queued = queued.filter(|number| self.trials[number].phase() != Some(Phase::Parked));
+        let newest =
+            self.index.fresh.iter().rev().find(|number| !self.index.preparing.contains(number)).copied();
+        let to_come = (newest, self.admissible().min(MAX_DEMAND as u64));
+        let mut demands = BTreeMap::new();
+        for (trial, count) in
+            queued.map(|number| (Some(number), 1)).chain([to_come]).filter(|(_, count)| *count > 0)
+        {
+            let wanted = self.wanted(trial, ledger);
+            let demand = demands.entry(wanted.bundle.clone()).or_insert_with(|| Demand {
+                experiment: self.spec.name.clone(),
+                needs_s: wanted.expected_s.filter(|_| !wanted.checkpoints),
+                bundle: wanted.bundle,
+                count: 0,
+            });
+            demand.count += count;
+        }
+        demands.into_values().collect()
+    }
+}

@@ -1,0 +1,227 @@
+//! Owns the lifetime of the head's objects: one stays while a record names it, while a driver has yet to copy
+//! it, or for a time after a sender asked about it. All of this is rebuilt from the records at a restart.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use tunefork_core::ids::{ObjectId, Tree};
+use tunefork_core::record::{Batch, Entry, Key, Record};
+use tunefork_store::Store;
+
+/// How long an object is kept for a record that has not come yet: long enough to upload the rest of its tree.
+pub const LEASE: Duration = Duration::from_secs(3600);
+
+#[derive(Default)]
+struct Counts {
+    holds: HashMap<ObjectId, u32>,
+    /// How many senders have asked about it and not yet named it in a record, and when the last did.
+    leases: HashMap<ObjectId, (u32, Instant)>,
+}
+
+#[derive(Clone)]
+pub struct Keeper {
+    store: Store,
+    counts: Arc<Mutex<Counts>>,
+}
+
+impl Keeper {
+    pub fn new(store: Store) -> Self {
+        Self { store, counts: Arc::default() }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn counts(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn lease(&self, id: ObjectId) {
+        let mut counts = self.counts();
+        let senders = counts.leases.get(&id).map_or(0, |(senders, _)| *senders);
+        counts.leases.insert(id, (senders.saturating_add(1), Instant::now()));
+    }
+
+    /// Holds the tree's objects, which ends one lease on each. A tree that is not here holds nothing.
+    fn hold(&self, tree: Tree) -> Hold {
+        let objects = self.store.objects(&tree).unwrap_or_default();
+        let mut counts = self.counts();
+        for id in &objects {
+            *counts.holds.entry(*id).or_default() += 1;
+            match counts.leases.get_mut(id) {
+                Some((senders @ 2.., _)) => *senders -= 1,
+                _ => drop(counts.leases.remove(id)),
+            }
+        }
+        Hold { tree, objects }
+    }
+
+    pub fn release(&self, hold: Hold) {
+        for id in hold.objects {
+            let mut counts = self.counts();
+            match counts.holds.get_mut(&id) {
+                Some(count @ 2..) => *count -= 1,
+                _ => {
+                    counts.holds.remove(&id);
+                    self.remove_if_unused(id, &counts);
+                }
+            }
+        }
+    }
+
+    /// Removes what no record came for. Must not run until a [`LEASE`] after the start, as leases are not stored.
+    pub fn sweep(&self) {
+        self.counts().leases.retain(|_, (_, asked)| asked.elapsed() < LEASE);
+        for (id, ..) in self.store.list().unwrap_or_default() {
+            self.remove_if_unused(id, &self.counts());
+        }
+    }
+
+    /// Under the lock, so that no sender is told "it is here" in between.
+    fn remove_if_unused(&self, id: ObjectId, counts: &Counts) {
+        if !counts.holds.contains_key(&id)
+            && !counts.leases.contains_key(&id)
+            && let Err(error) = self.store.remove(id)
+        {
+            tracing::warn!(%id, %error, "cannot remove an object");
+        }
+    }
+}
+
+pub struct Hold {
+    tree: Tree,
+    objects: Vec<ObjectId>,
+}
+
+/// What one run holds.
+#[derive(Default)]
+pub struct Holds {
+    /// For the whole run: its program, and every config, since a clone may be given an old one.
+    lasting: HashMap<Tree, Hold>,
+    by_key: HashMap<Key, Vec<Hold>>,
+    /// Until the driver has this many batches.
+    until_copied: VecDeque<(u64, Hold)>,
+}
+
+impl Holds {
+    /// Holds what a record names, and returns what its predecessor held and it does not.
+    pub fn put(&mut self, record: &Record, keeper: &Keeper) -> Vec<Hold> {
+        let mut trees = Vec::new();
+        record.collect_values(&mut trees);
+        match record {
+            Record::Spec(spec) => spec.program.collect_trees(&mut trees),
+            Record::Checkpoint(checkpoint) => trees.extend(&checkpoint.parts),
+            _ => {}
+        }
+        if matches!(record, Record::Spec(_) | Record::Trial(_)) {
+            trees
+                .into_iter()
+                .for_each(|tree| _ = self.lasting.entry(tree).or_insert_with(|| keeper.hold(tree)));
+            return Vec::new();
+        }
+        let mut trees: HashSet<Tree> = trees.into_iter().collect();
+        let earlier = self.by_key.remove(&record.key()).unwrap_or_default();
+        let (mut kept, replaced): (Vec<_>, Vec<_>) =
+            earlier.into_iter().partition(|hold| trees.remove(&hold.tree));
+        kept.extend(trees.into_iter().map(|tree| keeper.hold(tree)));
+        if !kept.is_empty() {
+            self.by_key.insert(record.key(), kept);
+        }
+        replaced
+    }
+
+    /// Follows batch `number` of the feed, and returns what can go once it is stored. A dropped checkpoint of a
+    /// detached run goes at once, since no driver may ever come for it.
+    pub fn follow(&mut self, number: u64, batch: &Batch, detached: bool, keeper: &Keeper) -> Vec<Hold> {
+        let mut freed = Vec::new();
+        for entry in &batch.entries {
+            let (mut passing, mut trees) = (Vec::new(), Vec::new());
+            match entry {
+                Entry::Put(record) => passing = self.put(record, keeper),
+                Entry::Delete(key @ Key::Checkpoint(_)) if detached => freed.extend(self.take(key)),
+                Entry::Delete(key) => passing = self.take(key),
+                Entry::Files { files, .. } => trees.push(*files),
+                Entry::Failed { failure, .. } => failure.exception.collect_trees(&mut trees),
+                Entry::Output { .. } | Entry::Cloned(_) | Entry::Ask(_) => {}
+            }
+            passing.extend(trees.into_iter().map(|tree| keeper.hold(tree)));
+            self.until_copied.extend(passing.into_iter().map(|hold| (number + 1, hold)));
+        }
+        freed
+    }
+
+    fn take(&mut self, key: &Key) -> Vec<Hold> {
+        self.by_key.remove(key).unwrap_or_default()
+    }
+
+    /// What can go now that the driver has `batches` batches.
+    pub fn copied(&mut self, batches: u64) -> impl Iterator<Item = Hold> {
+        let count = self.until_copied.partition_point(|(needed, _)| *needed <= batches);
+        self.until_copied.drain(..count).map(|(_, hold)| hold)
+    }
+
+    pub fn into_all(self) -> impl Iterator<Item = Hold> {
+        let passing = self.until_copied.into_iter().map(|(_, hold)| hold);
+        self.lasting.into_values().chain(self.by_key.into_values().flatten()).chain(passing)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tunefork_core::ids::{CheckpointId, TrialNo};
+    use tunefork_core::record::CheckpointRecord;
+    use tunefork_core::time::Time;
+
+    use super::*;
+
+    const ID: CheckpointId = CheckpointId { trial: TrialNo(0), index: 0 };
+
+    /// A keeper whose one checkpoint was put in batch 0 and dropped in batch 1.
+    fn dropped_checkpoint(folder: &std::path::Path) -> (Keeper, Holds, Tree) {
+        let keeper = Keeper::new(Store::open(folder.join("objects"), Vec::new()).unwrap());
+        std::fs::create_dir(folder.join("files")).unwrap();
+        std::fs::write(folder.join("files/weights"), "1 2 3").unwrap();
+        let tree = keeper.store.put_folder(folder.join("files")).unwrap();
+        let record =
+            CheckpointRecord { id: ID, parts: vec![tree], metrics: Default::default(), pinned: false };
+        let mut holds = Holds::default();
+        for (entry, number) in
+            [Entry::Put(Record::Checkpoint(Box::new(record))), Entry::Delete(Key::Checkpoint(ID))]
+                .into_iter()
+                .zip(0..)
+        {
+            assert!(
+                holds.follow(number, &Batch { at: Time(0), entries: vec![entry] }, false, &keeper).is_empty()
+            );
+        }
+        (keeper, holds, tree)
+    }
+
+    #[test]
+    fn a_dropped_checkpoint_stays_until_the_driver_has_caught_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let (keeper, mut holds, tree) = dropped_checkpoint(folder.path());
+
+        holds.copied(1).for_each(|hold| keeper.release(hold));
+        assert!(keeper.store.contains(tree.manifest));
+        holds.copied(2).for_each(|hold| keeper.release(hold));
+        assert_eq!(keeper.store.list().unwrap(), []);
+    }
+
+    #[test]
+    fn an_object_that_a_sender_was_told_is_here_stays_for_its_record() {
+        let folder = tempfile::tempdir().unwrap();
+        let (keeper, holds, tree) = dropped_checkpoint(folder.path());
+
+        keeper.lease(tree.manifest);
+        holds.into_all().for_each(|hold| keeper.release(hold));
+        keeper.sweep();
+
+        assert_eq!(
+            keeper.store.list().unwrap().into_iter().map(|(id, ..)| id).collect::<Vec<_>>(),
+            [tree.manifest]
+        );
+    }
+}

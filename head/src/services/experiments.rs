@@ -1,0 +1,115 @@
+//! The service that SDKs and commands call.
+
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+use tunefork_core::cluster::Event;
+use tunefork_core::document;
+use tunefork_core::driver::{Instruction, Submission};
+use tunefork_core::ids::ExperimentId;
+use tunefork_proto::v1::experiments_server::Experiments;
+use tunefork_proto::v1::{self, Empty, Piece};
+use tunefork_proto::{CHUNK_BYTES, convert, pieces};
+
+use crate::db::Db;
+use crate::engine::Engine;
+use crate::state::Tip;
+
+/// Pieces read ahead for a watcher. A slow one only falls behind: its feed waits on disk.
+const READ_AHEAD: usize = 16;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[tonic::async_trait]
+impl Experiments for Engine {
+    type WatchStream = ReceiverStream<Result<Piece, Status>>;
+    type StatusStream = tokio_stream::Iter<std::vec::IntoIter<Result<Piece, Status>>>;
+
+    async fn submit(&self, request: Request<Streaming<Piece>>) -> Reply<Empty> {
+        let submission: Option<Submission> = pieces::next(&mut request.into_inner()).await?;
+        let submission = submission.ok_or_else(|| Status::invalid_argument("the submission is empty"))?;
+        self.call(|state| state.submit(submission)).await??;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Reply<Self::WatchStream> {
+        let v1::WatchRequest { run, from, driver } = request.into_inner();
+        let run = convert::run_id(run)?;
+        let tip = self.call(move |state| state.runs.watch(run)).await??;
+        let ((sender, pieces), engine) = (mpsc::channel(READ_AHEAD), self.clone());
+        tokio::spawn(async move {
+            if driver {
+                engine.send(move |state| state.apply(Event::DriverAttached(run))).await;
+            }
+            if let Err(status) = follow(engine.db(), run.experiment, from, tip, &sender).await {
+                let _ = sender.send(Err(status)).await;
+            }
+            if driver {
+                engine.send(move |state| state.apply(Event::DriverDetached(run))).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(pieces)))
+    }
+
+    async fn instruct(&self, request: Request<v1::Instructions>) -> Reply<Empty> {
+        let v1::Instructions { run, instructions } = request.into_inner();
+        let run = convert::run_id(run)?;
+        let instructions = instructions.iter().map(|bytes| convert::read(bytes));
+        let instructions: Vec<Instruction> = instructions.collect::<Result<_, _>>()?;
+        let events = instructions.into_iter().map(move |instruction| Event::Instruction(run, instruction));
+        self.call(|state| events.for_each(|event| state.apply(event))).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn acknowledge(&self, request: Request<v1::Acknowledgement>) -> Reply<Empty> {
+        let v1::Acknowledgement { run, batches } = request.into_inner();
+        let run = convert::run_id(run)?;
+        self.call(move |state| state.runs.acknowledge(run, batches, &mut state.changes)).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn status(&self, _: Request<Empty>) -> Reply<Self::StatusStream> {
+        let status = document::encode(&Engine::status(self).await?);
+        Ok(Response::new(tokio_stream::iter(pieces::split(&status).map(Ok).collect::<Vec<_>>())))
+    }
+
+    async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<Empty> {
+        let request = request.into_inner();
+        let drain = request.mode().into();
+        Engine::drain(self, request.worker, drain).await?;
+        Ok(Response::new(Empty {}))
+    }
+}
+
+/// Sends a feed from batch `next` on, until it or the watcher ends.
+async fn follow(
+    db: &Db,
+    id: ExperimentId,
+    mut next: u64,
+    mut tip: watch::Receiver<Tip>,
+    sender: &mpsc::Sender<Result<Piece, Status>>,
+) -> Result<(), Status> {
+    loop {
+        let Tip { batches, finished } = tokio::select! {
+            tip = tip.wait_for(|tip| tip.batches > next || tip.finished) => *tip.map_err(|_| Tip::fenced())?,
+            () = sender.closed() => return Ok(()),
+        };
+        if finished && next >= batches {
+            return Ok(());
+        }
+        let db = db.clone();
+        let read = tokio::task::spawn_blocking(move || db.read_feed(id, next..batches, CHUNK_BYTES)).await;
+        let read =
+            read.map_err(anyhow::Error::from).flatten().map_err(|e| Status::internal(format!("{e:#}")))?;
+        // A restore may have replaced the feed under the read.
+        if read.is_empty() || tip.has_changed().is_err() {
+            return Err(Tip::fenced());
+        }
+        next += read.len() as u64;
+        for piece in read.iter().flat_map(|batch| pieces::split(batch)).collect::<Vec<_>>() {
+            if sender.send(Ok(piece)).await.is_err() {
+                return Ok(());
+            }
+        }
+    }
+}

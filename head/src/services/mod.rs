@@ -1,0 +1,26 @@
+//! The gRPC services. They convert and call; every decision is the loop's.
+
+mod experiments;
+mod workers;
+
+use std::sync::Arc;
+
+use tonic::service::Routes;
+use tunefork_proto::MAX_MESSAGE_BYTES;
+use tunefork_proto::v1::experiments_server::ExperimentsServer;
+use tunefork_proto::v1::workers_server::WorkersServer;
+use tunefork_store::ObjectService;
+
+use crate::engine::Engine;
+use crate::keeper::Keeper;
+
+pub fn routes(engine: Engine, keeper: Keeper) -> Routes {
+    let experiments = ExperimentsServer::new(engine.clone())
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let workers = WorkersServer::new(engine)
+        .max_decoding_message_size(MAX_MESSAGE_BYTES)
+        .max_encoding_message_size(MAX_MESSAGE_BYTES);
+    let objects = ObjectService::new(keeper.store().clone(), Arc::new(move |id| keeper.lease(id)));
+    Routes::new(experiments).add_service(workers).add_service(objects)
+}

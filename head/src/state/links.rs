@@ -1,0 +1,70 @@
+//! Owns the open streams to workers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
+
+use tokio::sync::mpsc::UnboundedSender;
+use tonic::Status;
+use tunefork_core::document;
+use tunefork_core::ids::WorkerId;
+use tunefork_core::worker::Order;
+use tunefork_proto::{pieces, v1};
+
+/// The sending half of one worker's stream. Orders only follow from what the worker has said or has room for,
+/// so they cannot pile up.
+#[derive(Clone)]
+pub struct Link {
+    pub worker: WorkerId,
+    pub sender: UnboundedSender<Result<v1::ToWorker, Status>>,
+}
+
+#[derive(Default)]
+pub struct Links {
+    open: HashMap<WorkerId, Link>,
+    /// The last serial that this step has applied, for each worker that sent updates.
+    applied: BTreeMap<WorkerId, u64>,
+}
+
+impl Links {
+    /// Takes the place of the worker's earlier stream.
+    pub fn open(&mut self, link: Link) {
+        self.close(link.worker, "the worker has connected again");
+        self.open.insert(link.worker, link);
+    }
+
+    /// False for a stream that was replaced or closed; what still comes from it is ignored.
+    pub fn is_current(&self, link: &Link) -> bool {
+        self.open.get(&link.worker).is_some_and(|open| open.sender.same_channel(&link.sender))
+    }
+
+    pub fn close(&mut self, worker: WorkerId, why: &str) {
+        self.applied.remove(&worker);
+        if let Some(link) = self.open.remove(&worker) {
+            let _ = link.sender.send(Err(Status::unavailable(why)));
+        }
+    }
+
+    pub fn applied(&mut self, worker: WorkerId, serial: u64) {
+        self.applied.insert(worker, serial);
+    }
+
+    /// Sends the orders, and acknowledges the step's updates. Only once the step is stored.
+    pub fn send(&mut self, orders: Vec<(WorkerId, Order)>, expelled: &[WorkerId]) {
+        let mut encoded: BTreeMap<WorkerId, Vec<Vec<u8>>> = BTreeMap::new();
+        orders
+            .iter()
+            .for_each(|(worker, order)| encoded.entry(*worker).or_default().push(document::encode(order)));
+        let pages = encoded.into_iter().flat_map(|(worker, orders)| {
+            pieces::pages(orders).into_iter().map(move |orders| (worker, v1::ToWorker { stored: 0, orders }))
+        });
+        let receipts = take(&mut self.applied).into_iter();
+        let receipts = receipts.map(|(worker, stored)| (worker, v1::ToWorker { stored, orders: Vec::new() }));
+        for (worker, message) in pages.chain(receipts) {
+            self.open.get(&worker).into_iter().for_each(|link| drop(link.sender.send(Ok(message.clone()))));
+        }
+        for &worker in expelled {
+            tracing::info!(%worker, "no longer counting on a worker");
+            self.close(worker, "the head has given up on this worker's trials");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What the head's loop owns: `core`'s cluster, and the edges that its decisions go out through.
+
+mod links;
+mod runs;
+
+use std::mem::take;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use tonic::Status;
+use tunefork_core::autoscale::Outlook;
+use tunefork_core::cluster::{Cluster, Event, Settings};
+use tunefork_core::driver::Submission;
+use tunefork_core::time::Time;
+use tunefork_core::view;
+use tunefork_core::worker::Drain;
+
+pub use self::links::{Link, Links};
+pub use self::runs::{Runs, Tip};
+use crate::db::{Changes, Db};
+use crate::keeper::{Keeper, LEASE};
+use crate::searches::Searches;
+
+pub struct State {
+    cluster: Cluster,
+    pub links: Links,
+    pub runs: Runs,
+    /// What this step has to store.
+    pub changes: Changes,
+    searches: Searches,
+    db: Db,
+    clock: Clock,
+    swept: Instant,
+}
+
+/// The time of day at the start, carried on by the monotonic clock: setting the date expires nothing.
+struct Clock(Time, Instant);
+
+impl Clock {
+    fn now(&self) -> Time {
+        self.0 + self.1.elapsed()
+    }
+}
+
+impl State {
+    pub fn load(db: Db, keeper: Keeper, searches: Searches, settings: Settings) -> anyhow::Result<Self> {
+        let clock = Clock(SystemTime::now().into(), Instant::now());
+        let (mut cluster, mut runs) = (Cluster::new(settings, clock.now()), Runs::new(keeper));
+        db.workers()?.into_iter().for_each(|record| cluster.reload_worker(record));
+        for header in db.headers()? {
+            let id = header.run.experiment;
+            let records = if header.closed { Vec::new() } else { db.records(id)? };
+            runs.reload(header.clone(), &records, &db)?;
+            if header.finished.is_none() {
+                let reloaded = cluster.reload_experiment(records, header.environment);
+                reloaded.with_context(|| format!("cannot load experiment {id}"))?;
+            }
+        }
+        let (links, changes) = Default::default();
+        Ok(Self { cluster, links, runs, changes, searches, db, clock, swept: Instant::now() })
+    }
+
+    /// How long the loop may wait for a job.
+    pub fn patience(&self) -> Duration {
+        self.cluster.deadline() - self.clock.now()
+    }
+
+    pub fn apply(&mut self, event: Event) {
+        self.cluster.apply(event, self.clock.now());
+    }
+
+    pub fn submit(&mut self, submission: Submission) -> Result<(), Status> {
+        let Some(header) = self.runs.admit(&submission)? else { return Ok(()) };
+        let records = submission.restore.as_ref().map(|restore| restore.records.clone()).unwrap_or_default();
+        let name = submission.spec.name.clone();
+        self.cluster
+            .submit(submission, self.clock.now())
+            .map_err(|invalid| Status::invalid_argument(invalid.0))?;
+        tracing::info!(experiment = %header.run.experiment, epoch = header.run.epoch, ?name, "submitted");
+        self.searches.end(header.run.experiment);
+        self.runs.start(header, &records, &mut self.changes);
+        Ok(())
+    }
+
+    pub fn drain(&mut self, worker: &str, drain: Drain) -> Result<(), Status> {
+        tracing::info!(?worker, ?drain, "draining");
+        self.cluster
+            .drain(worker, drain, self.clock.now())
+            .map_err(|invalid| Status::invalid_argument(invalid.0))
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        self.cluster.outlook()
+    }
+
+    pub fn status(&self) -> view::Status {
+        let mut status = self.cluster.status();
+        status.experiments.extend(self.runs.latest_finished());
+        status.experiments.sort_by_key(|experiment| experiment.created);
+        status
+    }
+
+    /// Stores what the jobs since the last step have changed, and then lets the world know.
+    pub fn step(&mut self) -> anyhow::Result<()> {
+        let now = self.clock.now();
+        let ready = self.cluster.ready(now);
+        ready.searches.into_iter().for_each(|(run, search)| self.searches.request(run, search));
+        ready.workers.iter().for_each(|(id, record)| self.changes.set_worker(*id, record.as_ref()));
+        ready
+            .batches
+            .iter()
+            .for_each(|(run, batch)| self.runs.append(run.experiment, batch, &mut self.changes));
+        for view in ready.finished {
+            tracing::info!(experiment = %view.run.experiment, name = ?view.name, why = ?view.ending, "finished");
+            self.searches.end(view.run.experiment);
+            self.runs.finish(view, now, &mut self.changes);
+        }
+        if self.swept.elapsed() > LEASE {
+            self.swept = Instant::now();
+            self.runs.sweep(now, &mut self.changes);
+        }
+
+        self.db.commit(take(&mut self.changes))?;
+
+        self.links.send(ready.orders, &ready.expelled);
+        self.runs.publish();
+        Ok(())
+    }
+}

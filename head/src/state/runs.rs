@@ -1,0 +1,191 @@
+//! Owns the stored runs, live and finished: their feeds, their watchers, their objects, and when they are erased.
+
+use std::collections::{BTreeSet, HashMap};
+use std::mem::take;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tonic::Status;
+use tunefork_core::driver::Submission;
+use tunefork_core::ids::{ExperimentId, RunId};
+use tunefork_core::record::{Batch, Record};
+use tunefork_core::time::Time;
+use tunefork_core::view::ExperimentView;
+
+use crate::db::{Changes, Db, Header};
+use crate::keeper::{Hold, Holds, Keeper};
+
+/// How many closed runs keep their records here. Their folders have them for good.
+const CLOSED_KEPT: usize = 100;
+
+const FINISHED_SHOWN: usize = 20;
+
+/// How long a finished run's objects wait for a driver that has gone. Those of a detached run wait for ever.
+const DRIVER_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+
+/// How far a run's stored feed goes.
+#[derive(Clone, Copy, Default)]
+pub struct Tip {
+    pub batches: u64,
+    pub finished: bool,
+}
+
+struct Run {
+    header: Header,
+    batches: u64,
+    tip: watch::Sender<Tip>,
+    holds: Holds,
+}
+
+pub struct Runs {
+    runs: HashMap<ExperimentId, Run>,
+    keeper: Keeper,
+    /// Wait for the step to be stored.
+    grown: BTreeSet<ExperimentId>,
+    freed: Vec<Hold>,
+    replaced: Vec<Holds>,
+}
+
+impl Runs {
+    pub fn new(keeper: Keeper) -> Self {
+        Self { runs: HashMap::new(), keeper, grown: BTreeSet::new(), freed: Vec::new(), replaced: Vec::new() }
+    }
+
+    pub fn reload(&mut self, header: Header, records: &[Record], db: &Db) -> anyhow::Result<()> {
+        let (id, mut holds) = (header.run.experiment, Holds::default());
+        for (batch, number) in db.feed(id).take_while(|_| !header.closed).zip(0..) {
+            self.freed.extend(holds.follow(number, &batch?, header.detached, &self.keeper));
+        }
+        records.iter().for_each(|record| self.freed.extend(holds.put(record, &self.keeper)));
+        let batches = db.feed_length(id)?;
+        let tip = watch::Sender::new(Tip { batches, finished: header.finished.is_some() });
+        self.runs.insert(id, Run { header, batches, tip, holds });
+        Ok(())
+    }
+
+    /// The header for a submission, or `None` if that very one was taken before.
+    pub fn admit(&self, submission: &Submission) -> Result<Option<Header>, Status> {
+        let (run, restored_until) =
+            (submission.run, submission.restore.as_ref().map(|restore| restore.until));
+        if let Some(Run { header: known, .. }) = self.runs.get(&run.experiment) {
+            if (known.run, known.restored_until, known.closed) == (run, restored_until, false) {
+                return Ok(None);
+            }
+            if known.finished.is_none() && known.run.epoch >= run.epoch {
+                return Err(Status::invalid_argument(
+                    "another copy of this experiment's folder was restored, and is running on this head\n\n\
+                     hint: restore from that copy, or wait until it has ended",
+                ));
+            }
+        }
+        let mut trees = Vec::new();
+        submission.spec.program.collect_trees(&mut trees);
+        if let Some(tree) = trees.iter().find(|tree| !self.keeper.store().contains(tree.manifest)) {
+            return Err(Status::invalid_argument(format!(
+                "the program's object {} was not uploaded",
+                tree.manifest
+            )));
+        }
+        let (detached, environment) = (submission.spec.detached, submission.environment.clone());
+        Ok(Some(Header { run, restored_until, detached, environment, finished: None, closed: false }))
+    }
+
+    /// Stores a run in place of any earlier one of its experiment, whose watchers are cut off.
+    pub fn start(&mut self, header: Header, records: &[Record], changes: &mut Changes) {
+        let (id, mut holds) = (header.run.experiment, Holds::default());
+        if let Some(earlier) = self.runs.remove(&id) {
+            changes.erase(id);
+            self.replaced.push(earlier.holds);
+        }
+        changes.set_header(&header);
+        for record in records {
+            changes.set_record(id, &record.key(), Some(record));
+            self.freed.extend(holds.put(record, &self.keeper));
+        }
+        self.runs.insert(id, Run { header, batches: 0, tip: watch::Sender::default(), holds });
+    }
+
+    pub fn append(&mut self, id: ExperimentId, batch: &Batch, changes: &mut Changes) {
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        changes.append(id, run.batches, batch);
+        self.freed.extend(run.holds.follow(run.batches, batch, run.header.detached, &self.keeper));
+        run.batches += 1;
+        self.grown.insert(id);
+    }
+
+    pub fn finish(&mut self, view: ExperimentView, now: Time, changes: &mut Changes) {
+        if let Some(Run { header, .. }) = self.runs.get_mut(&view.run.experiment) {
+            (header.finished, header.environment) = (Some((now, view)), Default::default());
+            changes.set_header(header);
+        }
+    }
+
+    /// Tells watchers of what this step has stored, and frees what it has let go.
+    pub fn publish(&mut self) {
+        for run in take(&mut self.grown).iter().filter_map(|id| self.runs.get(id)) {
+            run.tip.send_replace(Tip { batches: run.batches, finished: run.header.finished.is_some() });
+        }
+        let replaced = self.replaced.drain(..).flat_map(Holds::into_all);
+        self.freed.drain(..).chain(replaced).for_each(|hold| self.keeper.release(hold));
+    }
+
+    pub fn watch(&self, run: RunId) -> Result<watch::Receiver<Tip>, Status> {
+        match self.runs.get(&run.experiment) {
+            Some(known) if known.header.run == run => Ok(known.tip.subscribe()),
+            Some(_) => Err(Tip::fenced()),
+            None => Err(Status::not_found(format!("the head does not know experiment {}", run.experiment))),
+        }
+    }
+
+    /// The run's driver has this many batches in its folder.
+    pub fn acknowledge(&mut self, id: RunId, batches: u64, changes: &mut Changes) {
+        let Some(run) = self.runs.get_mut(&id.experiment).filter(|run| run.header.run == id) else { return };
+        self.freed.extend(run.holds.copied(batches));
+        if run.header.finished.is_some() && batches >= run.batches {
+            self.close(id.experiment, changes);
+        }
+    }
+
+    /// Gives up on drivers that never came back, and removes objects that nothing names.
+    pub fn sweep(&mut self, now: Time, changes: &mut Changes) {
+        let waiting = self.finished().filter(|(_, header)| !header.closed && !header.detached);
+        let given_up =
+            waiting.filter(|(at, _)| now - *at > DRIVER_PATIENCE).map(|(_, header)| header.run.experiment);
+        given_up.collect::<Vec<_>>().into_iter().for_each(|id| self.close(id, changes));
+        let keeper = self.keeper.clone();
+        std::thread::spawn(move || keeper.sweep());
+    }
+
+    fn close(&mut self, id: ExperimentId, changes: &mut Changes) {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| !run.header.closed) else { return };
+        run.header.closed = true;
+        changes.set_header(&run.header);
+        self.replaced.push(take(&mut run.holds));
+
+        let closed = self.finished().filter(|(_, header)| header.closed);
+        for old in closed.skip(CLOSED_KEPT).map(|(_, header)| header.run.experiment).collect::<Vec<_>>() {
+            changes.erase(old);
+            self.runs.remove(&old);
+        }
+    }
+
+    /// Newest first.
+    fn finished(&self) -> impl Iterator<Item = (Time, &Header)> {
+        let headers = self.runs.values().map(|run| &run.header);
+        let mut finished: Vec<_> =
+            headers.filter_map(|header| Some((header.finished.as_ref()?.0, header))).collect();
+        finished.sort_by_key(|(at, _)| std::cmp::Reverse(*at));
+        finished.into_iter()
+    }
+
+    pub fn latest_finished(&self) -> impl Iterator<Item = ExperimentView> {
+        self.finished().take(FINISHED_SHOWN).filter_map(|(_, header)| Some(header.finished.clone()?.1))
+    }
+}
+
+impl Tip {
+    /// What a watcher is told when its run is no longer the experiment's latest.
+    pub fn fenced() -> Status {
+        Status::aborted("the experiment was restored elsewhere, which has taken it over")
+    }
+}
