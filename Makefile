@@ -1,0 +1,77 @@
+# Needs Rust, a C++ compiler and Python 3.10 or later. Each target sets up whatever else it needs.
+# The first build on a machine also compiles RocksDB, once: see scripts/prepare_build.py.
+
+PYTHON ?= python3
+# The cargo profile of the executables and the extension: `dev` compiles faster, `release` runs faster.
+PROFILE ?= release
+
+export SETUPTOOLS_RUST_CARGO_PROFILE := $(PROFILE)
+export PIP_DISABLE_PIP_VERSION_CHECK := 1
+
+.PHONY: help demo test test-full lint wheel bench bench-full build prepare
+.NOTPARALLEL:
+
+help:
+	@echo 'make demo        tune a scikit-learn model on this machine'
+	@echo 'make test        the Rust and Python tests'
+	@echo 'make test-full   also those that are slow, or need torch, Slurm or Kubernetes (needs root)'
+	@echo 'make lint        rustfmt, clippy, ruff and mypy'
+	@echo 'make wheel       one wheel with everything, in dist/'
+	@echo 'make bench       Tunefork beside Ray and Optuna, in under 15 minutes; ONLY="startup pbt" picks sections'
+	@echo 'make bench-full  the same with more seeds, and every workload on Ray'
+
+demo: .venv/tunefork
+	.venv/bin/python examples/demo.py
+
+test: .venv/tunefork
+	cargo test --workspace --locked --quiet
+	.venv/bin/python -m pytest -q
+
+test-full: .venv-full/tunefork
+	scripts/install-cluster-tools
+	cargo test --workspace --locked --quiet -- --include-ignored
+	.venv-full/bin/python -m pytest -q -m 'full or not full'
+
+lint: .venv/lint.group prepare
+	cargo fmt --all --check
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+
+wheel: .venv/build.group build
+	rm -rf build dist
+	.venv/bin/python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir dist .
+	@ls dist/*.whl
+
+bench: .venv-bench/tunefork
+	.venv-bench/bin/python bench/run.py $(ONLY)
+
+bench-full: .venv-bench/tunefork
+	.venv-bench/bin/python bench/run.py --full $(ONLY)
+
+# setup.py runs the same command, so every environment and the wheel share this one build.
+build: prepare
+	cargo build --workspace --locked --profile $(PROFILE)
+
+prepare: .venv/bin/pip
+	@.venv/bin/python scripts/prepare_build.py
+
+# Three environments, so that only the full tests download torch, and only the benchmark Ray.
+.PHONY: .venv/tunefork .venv-full/tunefork .venv-bench/tunefork
+.venv/tunefork: .venv/test.group
+.venv-full/tunefork: .venv-full/full.group
+.venv-bench/tunefork: .venv-bench/bench.group
+.venv/tunefork .venv-full/tunefork .venv-bench/tunefork: build
+	$(@D)/bin/python -m pip install --quiet --no-build-isolation --no-deps --editable .
+
+.venv/test.group .venv/lint.group .venv/build.group: .venv/bin/pip
+.venv-full/full.group: .venv-full/bin/pip
+.venv-bench/bench.group: .venv-bench/bin/pip
+%.group: pyproject.toml
+	$(@D)/bin/python -m pip install --quiet 'pip>=25.1'
+	$(@D)/bin/python -m pip install --quiet --group $(*F)
+	@touch $@
+
+%/bin/pip:
+	$(PYTHON) -m venv $*

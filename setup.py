@@ -1,0 +1,53 @@
+"""Puts the native extension and the three executables in one wheel. The rest is in pyproject.toml."""
+
+import functools
+import json
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+from setuptools import setup
+from setuptools_rust import RustBin, RustExtension, build_rust
+
+ROOT = Path(__file__).resolve().parent
+
+
+@functools.cache
+def build_workspace() -> dict[str, str]:
+    """Runs cargo once, and gives the path of each executable and shared library by its target's name."""
+    variables = runpy.run_path(str(ROOT / "scripts" / "prepare_build.py"))["prepare"]()
+    profile = os.environ.get("SETUPTOOLS_RUST_CARGO_PROFILE", "release")
+    command = ["cargo", "build", "--workspace", "--locked", "--profile", profile]
+    messages = subprocess.run(
+        [*command, "--message-format=json-render-diagnostics"],
+        cwd=ROOT,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        check=True,
+    ).stdout
+    return {
+        message["target"]["name"]: message["filenames"][0]
+        for message in map(json.loads, messages.splitlines())
+        if message["reason"] == "compiler-artifact" and {"bin", "cdylib"} & set(message["target"]["kind"])
+    }
+
+
+class BuildWorkspace(build_rust):
+    """Built package by package, as by default, dependencies would compile once per set of features."""
+
+    def run_for_extension(self, extension: RustExtension) -> None:
+        (name,) = extension.target.values()
+        self.install_extension(extension, [(name, build_workspace()[name.rpartition(".")[2]])], None)
+
+
+setup(
+    rust_extensions=[
+        RustExtension("tunefork._native", "python/Cargo.toml"),
+        RustBin("tunefork", "client/Cargo.toml"),
+        RustBin("tunefork-head", "head/Cargo.toml"),
+        RustBin("tunefork-worker", "worker/Cargo.toml"),
+    ],
+    cmdclass={"build_rust": BuildWorkspace},
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
+)
