@@ -1,0 +1,240 @@
+"""Runs the same workloads on Tunefork and on Ray, and prints each figure beside its target.
+
+The exit status is 1 if a target is missed or a workload fails on Tunefork. Use an otherwise idle machine.
+"""
+
+import argparse
+import functools
+import importlib.metadata
+import json
+import operator
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import launch
+from launch import Failed, Figures
+
+RELATIONS = {">=": operator.ge, "<=": operator.le, "<": operator.lt, "==": operator.eq}
+
+
+@dataclass
+class Row:
+    """`target` is a relation and a bound. It applies to the ratio, Tunefork over Ray, if `of_ratio`."""
+
+    what: str
+    ours: Any
+    theirs: Any = None
+    target: tuple[str, Any] | None = None
+    of_ratio: bool = False
+
+    @property
+    def ratio(self) -> float | None:
+        numbers = all(isinstance(figure, (int, float)) for figure in (self.ours, self.theirs))
+        return self.ours / self.theirs if numbers and self.theirs else None
+
+    @property
+    def verdict(self) -> str:
+        figure = self.ratio if self.of_ratio else self.ours
+        if self.target is None:
+            return ""
+        if figure is None:
+            return "not run"
+        return "met" if RELATIONS[self.target[0]](figure, self.target[1]) else "MISSED"
+
+    def cells(self) -> list[str]:
+        target = f"{'ratio ' * self.of_ratio}{self.target[0]} {shown(self.target[1])}" if self.target else ""
+        return [self.what, shown(self.ours), shown(self.theirs), shown(self.ratio), target, self.verdict]
+
+
+def shown(figure: Any) -> str:
+    if isinstance(figure, float):
+        return f"{figure:.0f}" if abs(figure) >= 100 else f"{figure:.3g}"
+    return "" if figure is None else str(figure)
+
+
+class Bench:
+    def __init__(self, full: bool, with_ray: bool) -> None:
+        self.full, self.with_ray = full, with_ray
+        self.ours = functools.cache(launch.tunefork)
+
+    def theirs(self, workload: str, only_in_full: bool = False) -> Figures:
+        """No figures where Ray is not run, or fails. No target depends on those that are `only_in_full`."""
+        if not self.with_ray or (only_in_full and not self.full):
+            return {}
+        try:
+            return launch.ray(workload)
+        except Failed as failure:
+            print(f"  Ray failed: {str(failure).strip().splitlines()[-1][:200]}", file=sys.stderr)
+            return {}
+
+
+def compare(label: str, key: str, ours: Figures, theirs: Figures, *target: Any, ratio: bool = False) -> Row:
+    return Row(f"{label}: {key}", ours[key], theirs.get(key), target or None, ratio)
+
+
+def startup(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.ours("startup.py 1000"), bench.theirs("startup.py 40")
+    yield compare("startup", "trials_per_s", ours, theirs, ">=", 150, ratio=True)
+    yield compare("startup", "first_result_s", ours, theirs, "<=", 0.1, ratio=True)
+    yield compare("startup", "processes", ours, {}, "==", 1000)
+    ours, theirs = bench.ours("startup.py 1000 --reuse"), bench.theirs("startup.py 400 --reuse", True)
+    yield compare("startup --reuse", "trials_per_s", ours, theirs)
+
+
+def libraries(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.ours("startup.py 300 --import torch"), bench.theirs("startup.py 12 --import torch")
+    yield compare("startup --import torch", "trials_per_s", ours, theirs, ">=", 50, ratio=True)
+    ours, theirs = bench.ours("libraries.py 30"), bench.theirs("libraries.py 6", True)
+    yield compare("scikit-learn and pandas, 2 CPUs", "trial_s", ours, theirs)
+    yield Row("  over the time to import them", ours["trial_s"] / ours["import_s"], None, ("<", 0.25))
+
+
+def reports(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.ours("reports.py 20000"), bench.theirs("reports.py 2000")
+    yield compare("reports", "reports_per_s", ours, theirs, ">=", 50, ratio=True)
+
+
+def denoise(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.ours("denoise.py 24"), bench.theirs("denoise.py 24")
+    yield compare("denoise", "share_once_warm", ours, theirs, ">=", 0.85)
+    for key in ("share_training", "fit_s", "best_loss"):
+        yield compare("denoise", key, ours, theirs)
+
+
+def threads(bench: Bench) -> Iterator[Row]:
+    for cpus in (1, 2):
+        ours, theirs = bench.ours(f"threads.py {cpus}"), bench.theirs(f"threads.py {cpus}", True)
+        sizes = [" ".join(sorted(set(figures.get("pools", "").split()))) for figures in (ours, theirs)]
+        yield Row(f"threads {cpus}: sizes of the pools", *sizes, ("==", str(cpus)))
+    yield compare("threads 2", "trial_over_plain", ours, theirs, "<=", 1.1)
+
+
+def data(bench: Bench) -> Iterator[Row]:
+    for case in ("parameters 131", "closure 131", "config 131", "put 131", "closure 2048"):
+        ours = bench.ours(f"big_data.py {case}")
+        # Ray refuses a large closure, and had not finished with a large config after 100 s.
+        on_ray = case.startswith(("parameters", "put"))
+        theirs = bench.theirs(f"big_data.py {case}", case == "put 131") if on_ray else {}
+        yield compare(f"big_data {case}", "private_mb", ours, theirs, "<", 60)
+        yield compare(f"big_data {case}", "fit_s", ours, theirs)
+
+
+def pbt(bench: Bench) -> Iterator[Row]:
+    for case in ("20", "20 --sync", "50", "50 --sync"):
+        ours, theirs = bench.ours(f"pbt.py {case}"), bench.theirs(f"pbt.py {case}", True)
+        yield compare(f"pbt {case}", "steps_run", ours, theirs, "==", ours["steps_asked"])
+        yield compare(f"pbt {case}", "restarts_from_own_checkpoint", ours, theirs, "==", 0)
+        yield compare(f"pbt {case}", "wall_over_ideal", ours, theirs, "<=", 1.2)
+
+
+def memory(bench: Bench) -> Iterator[Row]:
+    ours, theirs = bench.ours("memory.py"), bench.theirs("memory.py", True)
+    yield compare("memory", "errors", ours, theirs, "==", 0)
+    worst = max(abs((peak or 0) / 600 - 1) for peak in ours["peak_mb"])
+    yield Row("memory: largest error of a peak, %", 100 * worst, None, ("<=", 10))
+
+
+def footprint(bench: Bench) -> Iterator[Row]:
+    with launch.cluster() as (env, head, worker):
+        time.sleep(3)
+        resident = launch.resident_bytes(head) + launch.resident_bytes(worker)
+        yield Row("idle head and worker: resident MB", resident / 1e6, None, ("<", 100))
+        share = launch.tunefork(f"watched.py {worker}", env)["share_of_a_core"]
+        yield Row("watching memory: % of a core", 100 * share, None, ("<", 2))
+
+
+def estimate(bench: Bench) -> Iterator[Row]:
+    peak = bench.ours("denoise.py 24")["largest_peak_bytes"]
+    with tempfile.TemporaryDirectory(prefix="bench") as scratch:
+        printed = launch.output(
+            [launch.BIN / "tunefork", "estimate", "--json", "denoise.py", "24"], scratch, {}
+        )
+    estimated = json.loads(printed)["peak_memory_bytes"]
+    yield Row("estimate for denoise: MiB", estimated / 2**20)
+    yield Row("  peak of the full run: MiB", peak / 2**20)
+    yield Row("  error, %", 100 * abs(estimated / peak - 1), None, ("<=", 20))
+
+
+def search(bench: Bench) -> Iterator[Row]:
+    quality = launch.script("search_quality.py", bench.full)
+    print(*quality["lines"][:-1], sep="\n", file=sys.stderr)
+    early, last = quality["ranks"]["all"]["at_50"], quality["ranks"]["all"]["at_last"]
+    yield Row("TPE: mean rank at 50 trials (Optuna)", early["tpe"], early["optuna"], ("<=", 1), True)
+    yield Row("TPE: mean rank at the end (Optuna)", last["tpe"], last["optuna"], ("<=", 1), True)
+    rival = min(early["tpe"], early["optuna"])
+    yield Row("GP: mean rank at 50 (the better TPE)", early["gp"], rival, ("<", 1), True)
+    speed = launch.script("search_speed.py", bench.full)
+    rates = [speed["trials"] / speed[key] for key in ("tunefork_s", "optuna_s")]
+    yield Row("TPE: suggestions a second (Optuna)", *rates, (">=", 30), True)
+
+
+SECTIONS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    section.__name__: section
+    for section in (
+        startup,
+        libraries,
+        reports,
+        denoise,
+        threads,
+        data,
+        pbt,
+        memory,
+        footprint,
+        estimate,
+        search,
+    )
+}
+
+
+def print_table(rows: list[Row]) -> None:
+    table = [["", "Tunefork", "Ray", "ratio", "target", ""], *(row.cells() for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for cells in table:
+        aligned = (f"{cell:{side}{width}}" for cell, side, width in zip(cells, "<>>><<", widths, strict=True))
+        print("  ".join(aligned).rstrip())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of: {', '.join(SECTIONS)}")
+    parser.add_argument("--full", action="store_true", help="more problems, and every workload on Ray")
+    parser.add_argument("--without-ray", action="store_true", help="run Tunefork's side alone")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in SECTIONS]:
+        parser.error(f"no section is called {unknown[0]}; choose from {', '.join(SECTIONS)}")
+    if not arguments.without_ray and not launch.can_go_offline():
+        print(
+            "Ray is left out: it is only run in a network namespace of its own, and none could be made.\n"
+            "hint: run as root or under `unshare --map-root-user`, with iproute2 installed\n",
+            file=sys.stderr,
+        )
+
+    bench = Bench(arguments.full, not arguments.without_ray and launch.can_go_offline())
+    began, rows = time.monotonic(), []
+    for name in arguments.sections or SECTIONS:
+        print(name, file=sys.stderr)
+        try:
+            for row in SECTIONS[name](bench):
+                rows.append(row)
+        except Failed as failure:
+            print(f"  failed: {failure}", file=sys.stderr)
+            rows.append(Row(f"{name}: runs to its end", False, None, ("==", True)))
+
+    rival = f"Ray {importlib.metadata.version('ray')}" if bench.with_ray else "Without Ray"
+    cores, minutes = len(os.sched_getaffinity(0)), (time.monotonic() - began) / 60
+    print(f"\n{rival}; {cores} cores; {minutes:.1f} minutes\n")
+    print_table(rows)
+    verdicts = [row.verdict for row in rows]
+    print(
+        f"\n{verdicts.count('met')} met, {verdicts.count('MISSED')} missed, {verdicts.count('not run')} not run"
+    )
+    return int("MISSED" in verdicts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
