@@ -27,6 +27,9 @@ use crate::attempt::Threshold;
 use crate::ids::TrialNo;
 use crate::reason::Invalid;
 
+/// Floats tell no more boundaries apart. From here on, each result takes a member to the next.
+const MAX_BOUNDARY: f64 = (1u64 << 53) as f64;
+
 pub struct Pbt {
     spec: PbtSpec,
     yardstick: Yardstick,
@@ -254,7 +257,8 @@ impl Scheduler for Pbt {
             self.tally.progressed(time, out);
             return Verdict::Continue;
         };
-        let boundary = ((time / self.spec.interval) as u64).max(earlier.boundary.saturating_add(1));
+        let boundary =
+            ((time / self.spec.interval).min(MAX_BOUNDARY) as u64).max(earlier.boundary.saturating_add(1));
         let (trial, checkpoint) = (seen.trial, seen.checkpoint);
         let entry = Entry { boundary, trial, time, score, checkpoint, config: seen.config.clone() };
         entry.keep(out);

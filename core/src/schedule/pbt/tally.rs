@@ -99,7 +99,7 @@ impl Tally {
             ),
             Stage::Reported(time) if time < first => (
                 format!(
-                    "every member returned or was stopped by the first boundary, {} (the furthest went on from {})",
+                    "every member returned or was stopped by the first boundary, {} (the latest result that PBT saw was at {})",
                     yardstick.when(first),
                     yardstick.when(time),
                 ),
