@@ -1,7 +1,5 @@
 //! Search spaces: a config tree whose leaves may be domains.
 
-#![allow(dead_code)]
-
 mod check;
 pub(crate) mod normal;
 mod range;
@@ -10,7 +8,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::check::shortened;
-pub(crate) use self::range::{Range, pick};
+pub(crate) use self::range::{Range, pick, share};
 use crate::ids::Tree;
 use crate::reason::Invalid;
 use crate::value::{Value, shown_key};

@@ -5,7 +5,6 @@
 use indexmap::IndexMap;
 
 use super::{Point, Proposal};
-use crate::reason::Invalid;
 use crate::space::{Range, Space, flat_key, pick};
 use crate::value::Value;
 
@@ -61,6 +60,7 @@ pub(super) enum Shape {
         form: Form,
         parts: Box<IndexMap<String, Node>>,
         axes: Vec<usize>,
+        dims: std::ops::Range<usize>,
     },
 }
 
@@ -101,11 +101,11 @@ impl Source<'_> {
 }
 
 impl Layout {
-    pub fn new(space: &Space) -> Result<Self, Invalid> {
-        space.validate()?;
+    /// `space` must be valid.
+    pub fn new(space: &Space) -> Self {
         let mut dims = Vec::new();
         let root = Node::new(space, "", None, &mut dims);
-        Ok(Self { root, dims })
+        Self { root, dims }
     }
 
     /// The key of a grid in this space, if there is one.
@@ -118,11 +118,33 @@ impl Layout {
         self.root.points
     }
 
+    /// Where a whole config lies, or the key that it lacks or has outside the space. Constants do not matter.
+    pub fn locate(&self, config: &Value) -> Result<Point, &str> {
+        let walk = self.walk_given(config);
+        walk.strays
+            .iter()
+            .chain(&walk.drawn)
+            .next()
+            .map_or(Ok(Point(walk.point)), |&dim| Err(&self.dims[dim].key))
+    }
+
+    /// The keys at which a partial config leaves the space.
+    pub fn strays(&self, config: &Value) -> Vec<&str> {
+        self.walk_given(config).strays.iter().map(|&dim| self.dims[dim].key.as_str()).collect()
+    }
+
+    fn walk_given(&self, config: &Value) -> Walk<'static> {
+        let mut walk = Walk::new(Source::Draws(&|_| 0));
+        walk.value(&self.root, Some(config), 0);
+        walk
+    }
+
     /// The config at one point of the grid. What `given` holds stands; `source` supplies the rest.
     pub fn propose(&self, given: Option<&Value>, source: Source<'_>, grid_point: u64) -> Proposal {
-        let mut walk = Walk { source, point: Vec::new(), visited: Vec::new() };
+        let mut walk = Walk::new(source);
         let config = walk.value(&self.root, given, grid_point);
-        let keys = walk.visited.iter().map(|&dim| &self.dims[dim].key);
+        let visited = walk.point.iter().map(|(dim, _)| *dim as usize).chain(walk.strays);
+        let keys = visited.map(|dim| &self.dims[dim].key);
         let mut searched: Vec<_> = keys.filter(|key| !key.is_empty()).cloned().collect();
         searched.sort_unstable();
         searched.dedup();
@@ -187,6 +209,7 @@ impl Node {
         if form == Form::Map {
             axes.sort_unstable_by_key(|&axis| &spaces[axis].0);
         }
+        let first = dims.len();
         let unset = || Self { shape: Shape::Const(Value::Null), points: Some(1) };
         let mut parts: IndexMap<_, _> = spaces.iter().map(|(name, _)| (name.clone(), unset())).collect();
         for &axis in &axes {
@@ -195,7 +218,7 @@ impl Node {
         }
         let points =
             parts.values().try_fold(1, |points: u64, part| Some(points.saturating_mul(part.points?)));
-        Self { shape: Shape::Group { form, parts: Box::new(parts), axes }, points }
+        Self { shape: Shape::Group { form, parts: Box::new(parts), axes, dims: first..dims.len() }, points }
     }
 
     /// How many points its grid has once `given` has settled some axes and `source` the choices.
@@ -265,14 +288,25 @@ fn is_ordered(options: &[Space]) -> bool {
 struct Walk<'a> {
     source: Source<'a>,
     point: Vec<(u32, f64)>,
-    visited: Vec<usize>,
+    /// Domains that were given a value from outside them. They have no coordinate.
+    strays: Vec<usize>,
+    /// Domains that were given no value.
+    drawn: Vec<usize>,
 }
 
-impl Walk<'_> {
-    /// A given value that has no place in its domain leaves no coordinate.
-    fn visit(&mut self, dim: usize, coordinate: Option<f64>) {
-        self.visited.push(dim);
-        self.point.extend(coordinate.map(|coordinate| (dim as u32, coordinate)));
+impl<'a> Walk<'a> {
+    fn new(source: Source<'a>) -> Self {
+        Self { source, point: Vec::new(), strays: Vec::new(), drawn: Vec::new() }
+    }
+
+    fn visit(&mut self, dim: usize, given: Option<&Value>, coordinate: Option<f64>) {
+        match coordinate {
+            Some(coordinate) => self.point.push((dim as u32, coordinate)),
+            None => self.strays.push(dim),
+        }
+        if given.is_none() {
+            self.drawn.push(dim);
+        }
     }
 
     fn value(&mut self, node: &Node, given: Option<&Value>, mut grid_point: u64) -> Value {
@@ -280,17 +314,17 @@ impl Walk<'_> {
             (Shape::Const(value), _) => given.unwrap_or(value).clone(),
             (Shape::Range { dim, range }, _) => {
                 let value = given.cloned().unwrap_or_else(|| self.source.number(*dim, range));
-                self.visit(*dim, value.as_f64().filter(|number| range.holds(*number)));
+                self.visit(*dim, given, value.as_f64().filter(|number| range.holds(*number)));
                 value
             }
             (Shape::Choice { dim, options } | Shape::Grid { dim, options, .. }, Some(value)) => {
                 let index = super::given::option_for(options, value);
-                self.visit(*dim, index.map(|index| index as f64));
+                self.visit(*dim, given, index.map(|index| index as f64));
                 index.map_or_else(|| value.clone(), |index| self.value(&options[index], given, grid_point))
             }
             (Shape::Choice { dim, options }, None) => {
                 let index = self.source.option(*dim, options.len());
-                self.visit(*dim, Some(index as f64));
+                self.visit(*dim, given, Some(index as f64));
                 self.value(&options[index], None, grid_point)
             }
             (Shape::Grid { dim, options, ends }, None) => {
@@ -305,11 +339,14 @@ impl Walk<'_> {
                     }
                 };
                 let index = ends.partition_point(|end| *end <= grid_point).min(options.len() - 1);
-                self.visit(*dim, Some(index as f64));
+                self.visit(*dim, given, Some(index as f64));
                 self.value(&options[index], None, grid_point - ends[..index].last().unwrap_or(&0))
             }
-            (Shape::Group { .. }, Some(value)) if !node.opens(value) => value.clone(),
-            (Shape::Group { form, parts, axes }, _) => {
+            (Shape::Group { dims, .. }, Some(value)) if !node.opens(value) => {
+                self.strays.extend(dims.clone().take(1));
+                value.clone()
+            }
+            (Shape::Group { form, parts, axes, .. }, _) => {
                 let mut values = vec![Value::Null; parts.len()];
                 for &axis in axes {
                     let (name, part) = parts.get_index(axis).expect("an axis is the index of a part");

@@ -4,17 +4,25 @@
 //! Its proposal depends on that set, the seed and the trial's number alone, never on their order, so a
 //! searcher rebuilt from the records decides the same.
 
-#![allow(dead_code)]
-
+mod cube;
 mod given;
+mod gp;
+mod history;
 mod layout;
+mod learner;
 mod noise;
+mod pareto;
 mod repeat;
 mod sweep;
+mod tpe;
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use self::layout::Layout;
+use self::learner::{Learner, Model};
+pub use self::pareto::pareto_front;
 use self::repeat::Repeater;
 use self::sweep::{Sequence, Sweep};
 use crate::ids::TrialNo;
@@ -128,12 +136,57 @@ pub trait Searcher: Send {
 
 impl SearchSpec {
     /// Checks the search against its space, and builds it. Not for [`Algorithm::Driver`].
-    pub fn build(&self, space: &Space, _objectives: &[Objective]) -> Result<Box<dyn Searcher>, Invalid> {
-        let searcher: Box<dyn Searcher> = Box::new(self.sweep(space)?);
+    pub fn build(&self, space: &Space, objectives: &[Objective]) -> Result<Box<dyn Searcher>, Invalid> {
+        let sweep = self.sweep(space)?;
+        let searcher: Box<dyn Searcher> = match self.algorithm {
+            Algorithm::Random { .. } | Algorithm::Sobol => Box::new(sweep),
+            Algorithm::Tpe { startup } => Box::new(self.learner(
+                "TPE",
+                tpe::choose,
+                startup.unwrap_or((10.0_f64) as u32),
+                sweep,
+                objectives,
+            )?),
+            Algorithm::GaussianProcess { startup } => {
+                let startup = startup.unwrap_or((8.0_f64) as u32);
+                Box::new(self.learner("the Gaussian process", gp::choose, startup, sweep, objectives)?)
+            }
+            Algorithm::Driver => {
+                return Err(Invalid("a searcher that runs in the driver cannot be built here".to_owned()));
+            }
+        };
         match self.repeat {
             Some(repeat) => Ok(Box::new(Repeater::new(searcher, repeat)?)),
             None => Ok(searcher),
         }
+    }
+
+    /// What the user should hear of a search that [`Self::build`] accepts: first points that lie outside the
+    /// space, and earlier results that go unused.
+    pub fn warnings(&self, space: &Space) -> Vec<String> {
+        let Ok(Sweep { layout, first, .. }) = self.sweep(space) else { return Vec::new() };
+        let mut warnings = Vec::new();
+        let strays: BTreeSet<&str> = first.iter().flat_map(|point| layout.strays(point)).collect();
+        warnings.extend(strays.iter().map(|key| {
+            format!("a point to evaluate sets `{key}` to a value outside the search space; it runs as given")
+        }));
+        let total = self.prior.len();
+        if self.algorithm.is_slow() {
+            let keys: Vec<&str> =
+                self.prior.iter().filter_map(|prior| layout.locate(&prior.config).err()).collect();
+            warnings.extend(keys.first().map(|key| {
+                format!(
+                    "{} of the {total} earlier results do not lie in this search space and are not used; in the first, \
+                     `{key}` is missing or out of range",
+                    keys.len()
+                )
+            }));
+        } else if total > 0 {
+            warnings.push(format!(
+                "the {total} earlier results have no effect: only TPE and the Gaussian process learn from them"
+            ));
+        }
+        warnings
     }
 
     /// How many trials `samples` samples make at most, with grids and first points counted in.
@@ -153,6 +206,33 @@ impl SearchSpec {
             Algorithm::Random { constant_grid } => Sequence::Random { constant_grid },
             _ => Sequence::Sobol,
         };
-        Sweep::new(Layout::new(space)?, &self.points, sequence, self.seed)
+        space.validate()?;
+        let layout = if self.algorithm.is_slow() {
+            Layout::new(&learner::without_duplicates(space))
+        } else {
+            Layout::new(space)
+        };
+        Sweep::new(layout, &self.points, sequence, self.seed)
+    }
+
+    fn learner(
+        &self,
+        name: &str,
+        model: Model,
+        startup: u32,
+        sweep: Sweep,
+        objectives: &[Objective],
+    ) -> Result<Learner, Invalid> {
+        if let Some(key) = sweep.layout.grid_key() {
+            return Err(Invalid(format!(
+                "{name} cannot search the grid at `{key}`\n\nhint: make it a choice, or use the default searcher"
+            )));
+        }
+        if objectives.is_empty() {
+            return Err(Invalid(format!(
+                "{name} has no metric to learn from\n\nhint: set a metric and a mode"
+            )));
+        }
+        Ok(Learner::new(model, startup as usize, sweep, objectives, &self.prior, self.seed))
     }
 }

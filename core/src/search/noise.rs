@@ -1,5 +1,7 @@
 //! Randomness by address: the same seed and keys give the same bits, whatever was drawn before.
 
+use crate::space::{pick, share};
+
 /// The Sobol tables hold this many points and dimensions. Past either, the sequence starts over, scrambled anew.
 const SOBOL_POINTS: u64 = 1 << 16;
 const SOBOL_DIMS: u32 = sobol_burley::NUM_DIMENSIONS;
@@ -23,4 +25,35 @@ pub(super) fn sobol(seed: u64, index: u64, dim: u32) -> u64 {
     let share = sobol_burley::sample((index % SOBOL_POINTS) as u32, dim % SOBOL_DIMS, scramble);
     let leading = (share * (1 << BITS) as f32) as u64;
     leading << (64 - BITS) | random(seed, &[index, u64::from(dim), 0]) >> BITS
+}
+
+/// A stream of random numbers. Stored experiments rely on it, so it is ours and no library's to change.
+pub(super) struct Dice {
+    seed: u64,
+    thrown: u64,
+}
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, thrown: 0 }
+    }
+
+    pub fn bits(&mut self) -> u64 {
+        self.thrown += 1;
+        random(self.seed, &[self.thrown])
+    }
+
+    /// Strictly between 0 and 1.
+    pub fn unit(&mut self) -> f64 {
+        share(self.bits())
+    }
+
+    pub fn below(&mut self, count: usize) -> usize {
+        pick(self.bits(), count)
+    }
+
+    /// Standard normal, by the Box-Muller transform.
+    pub fn normal(&mut self) -> f64 {
+        (-2.0 * libm::log(self.unit())).sqrt() * libm::cos(std::f64::consts::TAU * self.unit())
+    }
 }

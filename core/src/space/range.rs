@@ -74,6 +74,11 @@ pub(crate) fn pick(bits: u64, count: usize) -> usize {
     ((u128::from(bits) * count as u128) >> 64) as usize
 }
 
+/// A number strictly between 0 and 1, uniform when `bits` are random.
+pub(crate) fn share(bits: u64) -> f64 {
+    ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64
+}
+
 /// `index * step`, as people would write it: three steps of 0.1 make 0.3.
 fn multiple(index: f64, step: f64) -> f64 {
     let per_unit = (1.0 / step).round();
@@ -135,7 +140,7 @@ impl Range {
 
     /// The value for 64 random bits. It rises with them, so evenly spread bits give evenly spread values.
     pub fn draw(&self, bits: u64) -> Value {
-        let share = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+        let share = share(bits);
         match *self {
             Self::Int { first, last, log: false, step } => {
                 let offset = (u128::from(bits) * (u128::from(last.abs_diff(first)) + 1)) >> 64;
@@ -196,35 +201,49 @@ impl Range {
 
     /// Whether `number` lies within the bounds, on a step or not.
     pub fn holds(&self, number: f64) -> bool {
+        if let Self::Normal { .. } = self {
+            return number.is_finite();
+        }
+        let (low, high) = self.ends();
+        (low..=high).contains(&number)
+    }
+
+    fn step(&self) -> Option<f64> {
         match *self {
-            Self::Float { low, high, .. } => (low..=high).contains(&number),
-            Self::Int { first, last, step, .. } => {
-                ((first * step) as f64..=(last * step) as f64).contains(&number)
-            }
-            Self::Normal { .. } => number.is_finite(),
+            Self::Int { step, .. } => Some(step as f64),
+            Self::Float { step, .. } | Self::Normal { step, .. } => step,
         }
     }
 
-    /// How many values it has, unless it is continuous. A stepped normal counts those that models reach.
-    pub fn count(&self) -> Option<u64> {
+    pub fn is_continuous(&self) -> bool {
+        self.step().is_none()
+    }
+
+    /// The lowest and the highest value. Those of a normal range are where models stop.
+    fn ends(&self) -> (f64, f64) {
         match *self {
-            Self::Int { first, last, .. } => Some(last.abs_diff(first).saturating_add(1)),
-            Self::Float { step, .. } | Self::Normal { step, .. } => {
-                step.map(|step| ((self.at(1.0) - self.at(0.0)) / step).round() as u64 + 1)
-            }
+            Self::Float { low, high, .. } => (low, high),
+            Self::Int { first, last, step, .. } => ((first * step) as f64, (last * step) as f64),
+            Self::Normal { .. } => (self.at(0.0), self.at(1.0)),
         }
+    }
+
+    /// How many values lie between its ends, unless it is continuous.
+    pub fn count(&self) -> Option<u64> {
+        let (step, (low, high)) = (self.step()?, self.ends());
+        Some((((high - low) / step).round() as u64).saturating_add(1))
     }
 
     /// The value `index` steps above the lowest.
     pub fn nth(&self, index: u64) -> f64 {
-        let step = match *self {
-            Self::Int { step, .. } => step as f64,
-            Self::Float { step, .. } | Self::Normal { step, .. } => step.unwrap_or(0.0),
-        };
-        let lowest = match *self {
-            Self::Int { first, .. } => first as f64 * step,
-            _ => self.at(0.0),
-        };
-        self.snap(lowest + index as f64 * step)
+        self.snap(self.ends().0 + index as f64 * self.step().unwrap_or(0.0))
+    }
+
+    /// How far the value at `position` is from its farther neighbour, in positions; zero if it is continuous.
+    pub fn cell(&self, position: f64) -> f64 {
+        let Some(step) = self.step() else { return 0.0 };
+        let number = self.at(position);
+        let distance = |other: f64| (self.position(self.snap(other)) - self.position(number)).abs();
+        distance(number - step).max(distance(number + step))
     }
 }
