@@ -1,0 +1,31 @@
+"""Tunefork tunes hyperparameters on one machine or many, with Ray Tune's API: `from tunefork import tune`."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from tunefork._objects import ObjectRef, get
+from tunefork._runtime import available_resources, cluster_resources, init, is_initialized, put, shutdown
+from tunefork._trial.session import get_gpu_ids
+
+__version__ = "0.1.0"
+"""Tunefork's own version. Under `tunefork run`, `ray.__version__` is that of the API it follows."""
+
+__all__ = [
+    "ObjectRef",
+    "available_resources",
+    "cluster_resources",
+    "get",
+    "get_gpu_ids",
+    "init",
+    "is_initialized",
+    "put",
+    "shutdown",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("cloudpickle", "exceptions", "tune"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,61 @@
+"""The exceptions that scripts catch by name."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+__all__ = ["GetTimeoutError", "RayError", "RayTaskError"]
+
+
+class RayError(Exception):
+    """The base of the errors that come from another process."""
+
+
+class GetTimeoutError(RayError, TimeoutError):
+    """`get` did not have its values in time."""
+
+
+class RayTaskError(RayError):
+    """A trial failed. `traceback_str` says how, and `cause` is the exception, if there was one."""
+
+    def __init__(self, traceback_str: str = "", cause: BaseException | None = None) -> None:
+        Exception.__init__(self, traceback_str)
+        self.traceback_str = traceback_str
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return self.traceback_str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.traceback_str, self.cause)
+
+    def as_instanceof_cause(self) -> RayTaskError:
+        """An error that `except` catches both as a `RayTaskError` and as the type of its cause."""
+        cause = self.cause
+        if not isinstance(cause, Exception) or isinstance(cause, RayTaskError):
+            return self
+        try:
+            original: Any = type(cause)
+            both: Any = _joined(original)
+            error: RayTaskError = both.__new__(both, *cause.args)
+        except Exception:  # Some types can be neither subclassed nor built from their `args`.
+            return self
+        # Not only `__dict__`: built-in exceptions keep fields such as `errno` in slots.
+        for name in dir(cause):
+            with contextlib.suppress(Exception):
+                value = getattr(cause, name)
+                if not name.startswith("__") and (name in vars(cause) or not callable(value)):
+                    setattr(error, name, value)
+        vars(error).update(traceback_str=self.traceback_str, cause=cause)
+        return error
+
+
+@functools.cache
+def _joined(original: type) -> type:
+    return type(f"RayTaskError({original.__name__})", (RayTaskError, original), {"__module__": __name__})
+
+
+def _rebuild(traceback_str: str, cause: BaseException | None) -> RayTaskError:
+    return RayTaskError(traceback_str, cause).as_instanceof_cause()

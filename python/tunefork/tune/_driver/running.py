@@ -1,0 +1,180 @@
+"""Runs a plan: submits it, follows its events until it ends, and returns its results or raises its error."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+
+from tunefork._native import Run
+from tunefork.tune._decoding import holds_stored
+from tunefork.tune._driver import console, signals
+from tunefork.tune._driver.dispatch import Dispatcher
+from tunefork.tune._driver.plan import Plan
+from tunefork.tune.error import TuneError
+from tunefork.tune.result_grid import ResultGrid
+
+_ROUND_S = 0.1
+"""The longest that a signal or a stopper's `stop_all` goes unnoticed."""
+
+
+def run(plan: Plan) -> ResultGrid:
+    with signals.watch() as interruption:
+        driver = _Driver(plan, interruption)
+        with contextlib.closing(driver.start()) as running:
+            ended = driver.follow(running)
+        results = plan.results = ResultGrid(running.folder)
+        _write_pickles(results, with_params=plan.options["result_files"])
+        driver.console.end(results)
+        if ended["restorable"] or driver.error:
+            console.alert(f"To continue: tune.Tuner.restore({results.experiment_path!r}, trainable).fit()")
+    if driver.error:
+        raise driver.error
+    if not interruption.signal:
+        _raise_for(ended, plan, results)
+    return results
+
+
+class _Driver:
+    def __init__(self, plan: Plan, interruption: signals.Interruption) -> None:
+        self._plan = plan
+        self._interruption = interruption
+        self._session = plan.context._session
+        self._instructions = plan.roster.instructions
+        self._dispatcher = Dispatcher(plan, plan.roster.notice)
+        self._experiment_id = ""
+        self._is_interrupted = False
+        self._is_set_up = False
+        self.console = console.Console(
+            plan.spec["client"]["verbose"], plan.context._log_to_driver, self._waits
+        )
+        self.error: BaseException | None = None
+        """What a hook raised. From then on none is called."""
+
+    def start(self) -> Run:
+        plan = self._plan
+        spec, environment = json.dumps(plan.spec), json.dumps(plan.context._environment())
+        options = json.dumps({**plan.options, "events": sorted(plan.hooks.events() | self.console.events())})
+        if plan.restored:
+            return self._session.restore(plan.folder, spec, environment, options)
+        return self._session.start(spec, environment, plan.folder, options)
+
+    def follow(self, running: Run) -> dict[str, Any]:
+        """Returns the event that ends the run."""
+        self._experiment_id = running.experiment_id
+        self.console.begin(self._plan.spec["name"], running.folder, is_restored=bool(self._plan.restored))
+        self._call(self._dispatcher.begin, running.folder, running.experiment_id)
+        ended = {"ending": None, "restorable": True}
+        try:
+            while (text := self._next(running)) is not None:
+                events = json.loads(text)
+                ended = next((event for event in reversed(events) if event["kind"] == "ended"), ended)
+                self._round(events, running, is_ending=self._is_interrupted or ended["ending"] is not None)
+        except (OSError, RuntimeError):
+            # A batch system signals every process at once, so a private head may be gone before the driver.
+            if not self._interruption.signal and not self.error:
+                self._call(self._dispatcher.save)
+                raise
+        self._call(self._dispatcher.end)
+        return ended
+
+    def _next(self, running: Run) -> str | None:
+        if self._interruption.signal and not self._is_interrupted:
+            console.alert("Saving the experiment; Ctrl-C once more gives up at once.")
+            self._interrupt(self._interruption.why)
+        self._send(running)
+        return running.next(_ROUND_S)
+
+    def _round(self, events: list[dict[str, Any]], running: Run, is_ending: bool) -> None:
+        if not self._is_set_up and events:
+            self._is_set_up = True
+            totals = (event["progress"]["total"] for event in events if event["kind"] == "progress")
+            self._call(self._dispatcher.setup, next(totals, self._plan.spec["samples"]))
+        if self._is_set_up:
+            self._call(self._dispatcher.begin_round)
+        for event in events:
+            self.console.handle(event)
+            if not (self._is_interrupted and event["kind"] == "question"):
+                self._call(self._dispatcher.handle, event)
+                # A trial is waiting for this answer, which must not wait for slow callbacks in turn.
+                self._send(running)
+        if self._is_set_up:
+            self._call(self._dispatcher.end_round, is_ending)
+        if not is_ending:
+            self.console.tick(self._dispatcher.waits_for_searcher)
+
+    def _send(self, running: Run) -> None:
+        if self._instructions:
+            running.instruct(json.dumps(self._instructions))
+            self._instructions.clear()
+
+    def _call(self, hook: Any, *arguments: Any) -> None:
+        if self.error:
+            return
+        try:
+            hook(*arguments)
+        except (Exception, SystemExit) as error:
+            self.error = error
+            cause = traceback.format_exception_only(error)[-1].strip()[:1000]
+            self._interrupt(f"a hook in the script raised {cause.encode(errors='replace').decode()}")
+            with contextlib.suppress(Exception):  # The first error is the one to show.
+                self._dispatcher.save_others()
+
+    def _interrupt(self, why: str) -> None:
+        self._is_interrupted = True
+        self._instructions.append({"interrupt": why})
+
+    def _waits(self) -> list[str]:
+        """Why its trials wait, as the head has it now."""
+        try:
+            experiments = json.loads(self._session.status())["experiments"]
+        except (OSError, RuntimeError):
+            return ["the head cannot be reached just now"]
+        own = (each for each in experiments if each["run"]["experiment"] == self._experiment_id)
+        return [f"{trial} waits because {why}" for each in own for trial, why in each["waits"]]
+
+
+def _raise_for(ended: dict[str, Any], plan: Plan, results: ResultGrid) -> None:
+    client = plan.spec["client"]
+    match ended["ending"]:
+        case {"missing_metric": {"metric": metric, "reported": reported}} if (
+            metric in client["population_needs"]
+        ):
+            raise RuntimeError(
+                f"a trial reported a result without `{metric}`, which PBT needs; its keys are: "
+                f"{', '.join(reported)}\n\nhint: report it every time, or pass require_attrs=False"
+            )
+        case {"missing_metric": _}:
+            raise ValueError(ended["text"])
+        case {"unrunnable": _}:
+            raise TuneError(ended["text"])
+        case {"fail_fast": {"trial": trial}} if client["raises"]:
+            failed = (result.error for result in results if result._record["id"] == trial)
+            raise next(failed, None) or TuneError(ended["text"])
+
+
+def _write_pickles(results: ResultGrid, with_params: bool) -> None:
+    """Adds Ray's `params.pkl` and `error.pkl`, but does not copy large data into each trial's folder."""
+    for result in results:
+        if with_params and not holds_stored(result._record["config"]):
+            with _extra_file(result.path, "params.pkl") as file:
+                cloudpickle.dump(result._stored.decoder.config(result._record["config"]), file)
+        if result._record["error"]:
+            with _extra_file(result.path, "error.pkl") as file:
+                cloudpickle.dump(result.error, file)
+
+
+@contextlib.contextmanager
+def _extra_file(folder: str, name: str) -> Iterator[io.BytesIO]:
+    """A text file beside it says the same, so failing to write this must not cost the results."""
+    with contextlib.suppress(Exception):
+        buffer = io.BytesIO()
+        yield buffer
+        with open(os.path.join(folder, name), "wb") as file:
+            file.write(buffer.getvalue())

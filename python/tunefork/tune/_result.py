@@ -1,0 +1,254 @@
+"""What one trial left in its experiment folder. Nothing is decoded or read until it is asked for."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tunefork._checkpoint import Checkpoint
+from tunefork.tune import _checks, _flat
+from tunefork.tune._decoding import Decoder, step_of
+
+if TYPE_CHECKING:
+    import pandas
+
+    from tunefork._native import Folder
+
+
+class Step(NamedTuple):
+    """One result of a trial, and the checkpoint that came with it, if that is still kept."""
+
+    metrics: dict[str, Any]
+    checkpoint: Checkpoint | None
+
+
+class Usage(NamedTuple):
+    """What a trial's whole process tree used, over all its attempts."""
+
+    peak_memory_bytes: int
+    peak_gpu_memory_bytes: int
+    cpu_time_s: float
+    wall_time_s: float
+    cores_used: float
+
+
+class Stored:
+    """An experiment folder as it was when it was opened."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        from tunefork import _native
+
+        self.folder: Folder = _native.Folder.open(local_path(path))
+        self.root = self.folder.root
+        self.decoder = Decoder(self.folder)
+        self.spec: dict[str, Any] = json.loads(self.folder.spec())
+        self.trials: list[dict[str, Any]] = json.loads(self.folder.trials())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Stored, (self.root,)
+
+    @cached_property
+    def overview(self) -> dict[str, Any]:
+        overview: dict[str, Any] = json.loads(self.folder.overview())
+        return overview
+
+    def rows(self, trial: int) -> list[dict[str, Any]]:
+        text = self.folder.rows(trial)
+        rows: list[dict[str, Any]] = json.loads(text)
+        # Without these, the JSON is the value itself, and most rows are no more than that.
+        return [self.decoder.row(row) for row in rows] if '"$' in text or "\\u0001" in text else rows
+
+    def objective(self, metric: str | None, mode: str | None) -> tuple[str, str]:
+        """The given metric and mode, or else the experiment's."""
+        objectives = self.spec["objectives"]
+        default = dict(objectives[0]) if len(objectives) == 1 else {}
+        default.update((self.spec["client"] or {}).get("objective", {}))
+        metric, mode = metric or default.get("metric"), mode or default.get("mode")
+        if not metric or not mode:
+            several = "; for several objectives, see get_pareto_front()" if len(objectives) > 1 else ""
+            raise ValueError(
+                f"no {'mode' if metric else 'metric'} is given, and the experiment has none\n\n"
+                f'hint: pass metric="loss", mode="min" here, or to TuneConfig{several}'
+            )
+        return metric, _checks.mode("mode", mode)
+
+
+def local_path(path: str | os.PathLike[str]) -> str:
+    """An absolute path, from any spelling of a folder on this machine."""
+    location = os.fspath(path).removeprefix("file://")
+    if "://" in location:
+        raise ValueError(
+            f"{location} is not a folder on this machine\n\n"
+            "hint: give a local or mounted folder; a cluster needs no shared storage"
+        )
+    return os.path.abspath(os.path.expanduser(location))
+
+
+def local_filesystem() -> Any:
+    from pyarrow.fs import LocalFileSystem
+
+    return LocalFileSystem()
+
+
+def best_row(rows: list[dict[str, Any]], metric: str, mode: str) -> dict[str, Any] | None:
+    """The earliest of the best, among those that have a number for the metric."""
+    scored = [(score, row) for row in rows if (score := _flat.score(row, metric, mode)) is not None]
+    return max(scored, key=lambda pair: pair[0])[1] if scored else None
+
+
+class Result:
+    """One trial's results, checkpoints and error."""
+
+    def __init__(self, stored: Stored, record: dict[str, Any]) -> None:
+        self._stored = stored
+        self._record = record
+
+    @classmethod
+    def from_path(cls, path: str | os.PathLike[str], storage_filesystem: Any = None) -> Result:
+        """The result in a trial's folder, which must be within its experiment's."""
+        folder = os.path.realpath(local_path(path))
+        stored = Stored(os.path.dirname(folder))
+        for record in stored.trials:
+            if record["folder"] and os.path.realpath(record["folder"]) == folder:
+                return cls(stored, record)
+        raise FileNotFoundError(f"{folder} is not a trial of the experiment in {stored.root}")
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        """The last result; empty if it never reported."""
+        return self._stored.decoder.row(self._record["last"]) if self._record["last"] else {}
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The config of its last result."""
+        config: dict[str, Any] = self._stored.decoder.config((self._record["last"] or self._record)["config"])
+        return config
+
+    @cached_property
+    def error(self) -> Exception | None:
+        """Why it failed: a `RayTaskError` that is also of the type that the trial raised."""
+        return self._stored.decoder.error(self._record["error"]) if self._record["error"] else None
+
+    @property
+    def path(self) -> str:
+        """Its folder."""
+        return self._record["folder"] or ""
+
+    @property
+    def filesystem(self) -> Any:
+        """A `pyarrow.fs.LocalFileSystem`."""
+        return local_filesystem()
+
+    @property
+    def end_reason(self) -> str | None:
+        """Why it ended, in words; `None` if it has not."""
+        return self._record["reason"] if self._record["status"] in ("TERMINATED", "ERROR") else None
+
+    @property
+    def usage(self) -> Usage:
+        used = self._record["usage"]
+        cores = used["cpu_s"] / used["wall_s"] if used["wall_s"] else 0.0
+        return Usage(used["peak_memory"], used["peak_gpu_memory"], used["cpu_s"], used["wall_s"], cores)
+
+    @cached_property
+    def metrics_dataframe(self) -> pandas.DataFrame:
+        """Every result, with flat keys."""
+        import pandas
+
+        return pandas.DataFrame([_flat.flatten(row) for row in self._rows()])
+
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """Its latest checkpoint."""
+        kept = self._record["checkpoints"]
+        return Checkpoint(kept[-1]["path"]) if kept else None
+
+    @cached_property
+    def best_checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+        """Each kept checkpoint with its result; last is the best by the score attribute, or the newest."""
+        pairs = self._checkpoints()
+        if rank_by := self._stored.spec["retention"]["rank_by"]:
+
+            def rank(pair: tuple[Checkpoint, dict[str, Any]]) -> float:
+                score = _flat.score(pair[1], rank_by["metric"], rank_by["mode"])
+                return -math.inf if score is None else score
+
+            pairs.sort(key=rank)
+        return pairs
+
+    def get_best_checkpoint(self, metric: str | None = None, mode: str | None = None) -> Checkpoint:
+        """The kept checkpoint whose result is best."""
+        metric, mode = self._stored.objective(metric, mode)
+        pairs = self._checkpoints()
+        if not pairs:
+            raise RuntimeError(
+                f"trial {self._record['id']} has no checkpoint\n\n"
+                "hint: report one with tune.report(metrics, checkpoint=...)"
+            )
+        best = self._best_of([row for _, row in pairs], metric, mode)
+        return next(checkpoint for checkpoint, row in pairs if row is best)
+
+    def get_best_step(self, metric: str | None = None, mode: str | None = None) -> Step:
+        """The best of all its results, with that result's checkpoint."""
+        best = self._best_of(self._rows(), *self._stored.objective(metric, mode))
+        own = (checkpoint for checkpoint, row in self._checkpoints() if step_of(row) == step_of(best))
+        return Step(best, next(own, None))
+
+    def __repr__(self) -> str:
+        shown = {key: value for key, value in self.metrics.items() if key not in AUTOMATIC_KEYS}
+        fields = {"error": type(self.error).__name__} if self._record["error"] else {}
+        lines = {**fields, "metrics": shown, "path": self.path, "checkpoint": self.checkpoint}.items()
+        return "Result(\n" + ",\n".join(f"  {name}={value!r}" for name, value in lines) + "\n)"
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return self._stored.rows(self._record["number"]) if self._record["last"] else []
+
+    def _checkpoints(self) -> list[tuple[Checkpoint, dict[str, Any]]]:
+        decoder = self._stored.decoder
+        return [(Checkpoint(each["path"]), decoder.row(each["row"])) for each in self._record["checkpoints"]]
+
+    def _best_of(self, rows: list[dict[str, Any]], metric: str, mode: str) -> dict[str, Any]:
+        best = best_row(rows, metric, mode)
+        if best is None:
+            raise RuntimeError(
+                f"trial {self._record['id']} has no number under `{metric}`{keys_hint([self])}"
+            )
+        return best
+
+
+def keys_hint(results: list[Result]) -> str:
+    """Names what was reported, for an error about a metric."""
+    keys = {
+        key: None for result in results[:100] for key in _flat.flatten({**result.metrics, "config": None})
+    }
+    own = [str(key) for key in keys if key not in AUTOMATIC_KEYS]
+    return f"\n\nhint: the reported keys are: {', '.join(own[:50])}" if own else ": nothing was reported"
+
+
+AUTOMATIC_KEYS = frozenset(
+    {
+        "checkpoint_dir_name",
+        "config",
+        "cores_used",
+        "cpu_time_s",
+        "date",
+        "done",
+        "experiment_tag",
+        "hostname",
+        "iterations_since_restore",
+        "node_ip",
+        "peak_gpu_memory_bytes",
+        "peak_memory_bytes",
+        "pid",
+        "should_checkpoint",
+        "time_since_restore",
+        "time_this_iter_s",
+        "time_total_s",
+        "timestamp",
+        "training_iteration",
+        "trial_id",
+    }
+)

@@ -1,0 +1,118 @@
+"""What can be a trainable, and the wrappers that add parameters or resources to one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tunefork._trainable import Trainable
+from tunefork.tune.execution.placement_groups import PlacementGroupFactory
+
+_RESOURCES = "_tunefork_resources"
+_registered: dict[str, Any] = {}
+
+
+def register_trainable(name: str, trainable: Any) -> None:
+    """Lets `Tuner(name)` stand for the trainable."""
+    _registered[name] = resolve(trainable)
+
+
+def with_parameters(trainable: Any, **kwargs: Any) -> Any:
+    """The trainable, given these keywords beside its config. Large values travel once per machine."""
+    trainable = resolve(trainable)
+    if not is_class(trainable):
+        return _wrap(trainable, kwargs)
+
+    def setup(self: Any, config: dict[str, Any], **more: Any) -> None:
+        trainable.setup(self, config, **{**kwargs, **more})
+
+    return _subclass(trainable, setup=setup)
+
+
+def with_resources(trainable: Any, resources: Any) -> Any:
+    """The trainable, asking for these resources: a dict, a `PlacementGroupFactory`, or a function of the
+    config that returns either. The original is left as it was."""
+    trainable = resolve(trainable)
+    wrapped = _subclass(trainable) if is_class(trainable) else _wrap(trainable, {})
+    setattr(wrapped, _RESOURCES, resources if callable(resources) else as_factory(resources))
+    return wrapped
+
+
+def _wrap(function: Callable[..., Any], keywords: dict[str, Any]) -> Any:
+    wrapped = functools.partial(function, **keywords)
+    vars(wrapped).update(__name__=name_of(function), __doc__=function.__doc__)
+    return wrapped
+
+
+def _subclass(base: type, **members: Any) -> type:
+    return type(base)(base.__name__, (base,), {"__module__": __name__, **members})
+
+
+def is_class(trainable: Any) -> bool:
+    return isinstance(trainable, type) and issubclass(trainable, Trainable)
+
+
+def resolve(trainable: Any) -> Any:
+    """The function or class that the user means."""
+    if isinstance(trainable, str):
+        if trainable not in _registered:
+            raise ValueError(
+                f"no trainable is registered as {trainable!r}\n\n"
+                "hint: pass the function itself, or call tune.register_trainable first"
+            )
+        return _registered[trainable]
+    if not callable(trainable) or (isinstance(trainable, type) and not is_class(trainable)):
+        raise TypeError(
+            f"a trainable must be a function or a subclass of tune.Trainable, not {trainable!r}\n\n"
+            "hint: pass the function itself, without calling it"
+        )
+    return trainable
+
+
+def check_signature(function: Callable[..., Any]) -> None:
+    """Fails once, here, for a function that would fail in every trial."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:
+        return
+    try:
+        signature.bind({})
+    except TypeError as error:
+        raise ValueError(
+            f"the trainable `{name_of(function)}` cannot be called with a config alone: {error}\n\n"
+            "hint: let it take the config first, and pass all else with tune.with_parameters"
+        ) from None
+
+
+def _layers(trainable: Any) -> Iterator[Any]:
+    while isinstance(trainable, functools.partial):
+        yield trainable
+        trainable = trainable.func
+    yield trainable
+
+
+def name_of(trainable: Any) -> str:
+    if isinstance(trainable, str):
+        return trainable
+    layers = list(_layers(trainable))
+    names = [layer.__name__ for layer in layers if isinstance(getattr(layer, "__name__", None), str)]
+    return str(names[0]).strip("<>") if names else type(layers[-1]).__name__
+
+
+def resources_of(trainable: Any) -> PlacementGroupFactory | Callable[[dict[str, Any]], Any] | None:
+    """What its trials ask for, or the function that says so for a config; `None` if it does not say."""
+    for layer in _layers(trainable):
+        if (resources := getattr(layer, _RESOURCES, None)) is not None:
+            return resources
+    hook = "default_resource_request"
+    if is_class(trainable) and inspect.getattr_static(trainable, hook) is not vars(Trainable)[hook]:
+        return trainable.default_resource_request
+    return None
+
+
+def as_factory(resources: Mapping[str, Any] | PlacementGroupFactory | None) -> PlacementGroupFactory:
+    if isinstance(resources, PlacementGroupFactory):
+        return resources
+    return PlacementGroupFactory([{"CPU": 1} if resources is None else resources])
