@@ -7,6 +7,8 @@ pub mod cluster;
 pub mod document;
 pub mod driver;
 pub mod ids;
+#[cfg(test)]
+mod properties;
 pub mod reason;
 pub mod record;
 pub mod resources;

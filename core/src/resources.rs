@@ -33,7 +33,7 @@ impl TryFrom<f64> for Amount {
             return Err(format!("{count} is no amount of a resource: give 0, or from 0.0001 to 1e11"));
         }
         // Rounded down, so that six sixths fit in one. The nudge undoes binary error, as in 0.29 * 10000.
-        Ok(Self((count * Self::ONE.0 as f64 + 1e-6) as u64))
+        Ok(Self((count * Self::ONE.0 as f64 * (1.0 + 4.0 * f64::EPSILON)) as u64))
     }
 }
 
