@@ -1,0 +1,93 @@
+//! The subcommands that become another program.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{self, PathBuf};
+use std::process::Command;
+use std::{env, io};
+
+use clap::Args;
+use tunefork::{Error, Result};
+
+use crate::Head;
+
+#[derive(Args)]
+pub struct Script {
+    #[command(flatten)]
+    passed: Passed,
+    #[command(flatten)]
+    head: Head,
+    /// The script and its arguments
+    #[arg(value_name = "SCRIPT [ARG]", required = true, trailing_var_arg = true)]
+    words: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Passed {
+    /// Pass this variable on to trials on a cluster; local ones get all
+    #[arg(long = "env", value_name = "NAME", value_delimiter = ',')]
+    names: Vec<String>,
+}
+
+impl Passed {
+    /// Each name with its value.
+    pub fn variables(&self) -> Result<Vec<(&str, String)>> {
+        let variable = |name: &String| match name.split_once('=') {
+            Some((name, _)) => Err(format!(
+                "--env takes a name alone, since others can read a command line\n\n\
+                 hint: export {name} first, then give --env {name}"
+            )),
+            None => env::var(name).map_err(|cause| format!("--env {name}: {cause}\n\nhint: export it first")),
+        };
+        self.names.iter().map(|name| Ok((name.as_str(), variable(name).map_err(Error::Invalid)?))).collect()
+    }
+}
+
+/// The first of these programs that is beside this one, or else on PATH.
+fn find(names: &[&str]) -> Option<PathBuf> {
+    let beside = env::current_exe().ok().and_then(|own| Some(own.parent()?.to_owned()));
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut folders = beside.into_iter().chain(env::split_paths(&path));
+    folders.find_map(|folder| names.iter().map(|name| folder.join(name)).find(|program| program.is_file()))
+}
+
+fn not_run(program: PathBuf, cause: io::Error) -> Error {
+    Error::Io { action: "run", path: program, cause }
+}
+
+/// Returns only if it fails.
+pub fn sibling(role: &str, arguments: &[OsString]) -> Error {
+    let name = format!("tunefork-{role}");
+    let Some(program) = find(&[&name]) else {
+        return Error::Failed(format!(
+            "{name} is neither beside this command nor on PATH\n\nhint: install the wheel"
+        ));
+    };
+    let cause = Command::new(&program).args(arguments).exec();
+    not_run(program, cause)
+}
+
+impl Script {
+    /// Returns only if it fails.
+    pub fn exec(self, estimate: bool) -> Error {
+        if let Err(error) = self.passed.variables() {
+            return error;
+        }
+        let Some(python) = find(&["python", "python3"]) else {
+            return Error::Failed(
+                "no Python is beside this command or on PATH\n\nhint: activate the environment that has Tunefork".into(),
+            );
+        };
+        let mut command = Command::new(&python);
+        command.args(["-m", "tunefork._run"]).args(&self.words);
+        command.envs(self.head.address().map(|address| ("TUNEFORK_ADDRESS", address)));
+        // The script may change its working directory.
+        let token_file = self.head.token_file.map(|file| path::absolute(&file).unwrap_or(file));
+        command.envs(token_file.map(|file| ("TUNEFORK_TOKEN_FILE", file)));
+        command.envs(
+            (!self.passed.names.is_empty()).then(|| ("TUNEFORK_PASS_ENV", self.passed.names.join(","))),
+        );
+        command.envs(estimate.then_some(("TUNEFORK_ESTIMATE", "1")));
+        not_run(python, command.exec())
+    }
+}

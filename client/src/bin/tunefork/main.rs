@@ -1,0 +1,186 @@
+//! The `tunefork` command: its arguments, and the subcommands that only ask or tell a head something.
+
+mod launch;
+mod slurm;
+mod submit;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, thread};
+
+use clap::{Args, Parser, Subcommand};
+use tunefork::{Drain, Error, Folder, Result, Session};
+
+/// Tunes hyperparameters on one machine or many, and runs Ray Tune scripts unchanged.
+#[derive(Parser)]
+#[command(name = "tunefork", version)]
+enum Command {
+    /// Run a Python script, with `ray` meaning Tunefork
+    Run(launch::Script),
+    /// Try a few of a script's configs briefly, and say what its trials need
+    Estimate(launch::Script),
+    /// Run the search that a TOML file describes, with any program as the trial
+    Submit(submit::Submit),
+    /// Bring the folder of a detached experiment up to date, and follow it to its end
+    Attach(submit::Attach),
+    /// Show the workers, the experiments and the autoscaler of a head
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        head: Head,
+    },
+    /// Say why each trial of an experiment waits or ended
+    Explain {
+        /// An experiment folder, or the name or id of an experiment on the head
+        #[arg(value_name = "EXPERIMENT_OR_FOLDER")]
+        experiment: PathBuf,
+        #[command(flatten)]
+        head: Head,
+    },
+    /// Give a worker no new trials
+    Drain {
+        /// Its name or id
+        worker: String,
+        /// Return only once it holds no trials
+        #[arg(long)]
+        wait: bool,
+        /// Do not let its trials finish there: they resume elsewhere, from their checkpoints
+        #[arg(long)]
+        now: bool,
+        /// Open it to trials again
+        #[arg(long, conflicts_with_all = ["wait", "now"])]
+        undo: bool,
+        #[command(flatten)]
+        head: Head,
+    },
+    /// Inside a Slurm job, run a Python script on exactly that allocation
+    Slurm(slurm::Slurm),
+    /// Start a head; `tunefork head --help` has its options
+    Head,
+    /// Start a worker; `tunefork worker --help` has its options
+    Worker,
+    #[command(flatten)]
+    Internal(Internal),
+}
+
+#[derive(Subcommand)]
+enum Internal {
+    /// Keep a driver's private head and worker
+    #[command(hide = true)]
+    Supervise {
+        driver: u32,
+        scratch: PathBuf,
+        #[arg(last = true)]
+        worker: Vec<OsString>,
+    },
+}
+
+#[derive(Args)]
+struct Head {
+    /// The head's HOST:PORT
+    #[arg(long, env = "TUNEFORK_ADDRESS", hide_env_values = true)]
+    address: Option<String>,
+    /// A copy of the file `token` in the head's state folder [env: TUNEFORK_TOKEN_FILE]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+}
+
+impl Head {
+    fn address(&self) -> Option<&str> {
+        self.address.as_deref().filter(|address| !address.trim().is_empty())
+    }
+
+    fn connect(&self) -> Result<Session> {
+        Session::connect(self.address(), self.token_file.as_deref())
+    }
+}
+
+/// Prints a line. A reader that has gone, such as `head`, is no error.
+fn say(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+/// The same on stderr.
+fn remark(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args_os().collect();
+    let outcome = match arguments.get(1).and_then(|word| word.to_str()) {
+        Some(role @ ("head" | "worker")) => Err(launch::sibling(role, &arguments[2..])),
+        _ => run(Command::parse_from(arguments)),
+    };
+    outcome.unwrap_or_else(|error| {
+        remark(format!("error: {error}"));
+        ExitCode::from(if matches!(error, Error::Invalid(_)) { 2 } else { 1 })
+    })
+}
+
+fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Run(script) => return Err(script.exec(false)),
+        Command::Estimate(script) => return Err(script.exec(true)),
+        Command::Head => return Err(launch::sibling("head", &[])),
+        Command::Worker => return Err(launch::sibling("worker", &[])),
+        Command::Submit(submit) => return submit.run(),
+        Command::Slurm(slurm) => return slurm.run(),
+        Command::Attach(attach) => return attach.run(),
+        Command::Status { json: false, head } => say(tunefork::describe(&head.connect()?.status()?)),
+        Command::Status { json: true, head } => {
+            say(serde_json::to_string_pretty(&head.connect()?.status()?).expect("a status is JSON"));
+        }
+        Command::Explain { experiment, head } => say(explain(&experiment, &head)?),
+        Command::Drain { worker, wait, now, undo, head } => {
+            let how = if undo { Drain::Undo } else if now { Drain::Now } else { Drain::Finish };
+            drain(&head.connect()?, &worker, how, wait)?;
+        }
+        Command::Internal(Internal::Supervise { driver, scratch, worker }) => {
+            if let Err(obituary) = tunefork::supervise(driver, &scratch, &worker) {
+                say(obituary);
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn explain(experiment: &Path, head: &Head) -> Result<String> {
+    match experiment.to_str().filter(|_| head.address().is_some() && !Folder::exists(experiment)) {
+        Some(name) => head.connect()?.explain(name),
+        None => Ok(Folder::open(experiment)?.explain()),
+    }
+}
+
+fn drain(session: &Session, worker: &str, how: Drain, wait: bool) -> Result<()> {
+    session.drain(worker, how)?;
+    if how == Drain::Undo {
+        say(format!("{worker} takes trials again"));
+        return Ok(());
+    }
+    let mut told = None;
+    loop {
+        let workers = session.status()?.workers;
+        let named: Vec<_> = workers.iter().filter(|w| w.name == worker || w.id.to_string() == worker).collect();
+        let trials: u64 = named.iter().map(|worker| worker.trials).sum();
+        if trials > 0 && !named.iter().any(|worker| worker.draining) {
+            return Err(Error::Failed(format!("the drain of {worker} has been undone")));
+        }
+        if told.replace(trials) != Some(trials) {
+            say(match trials {
+                0 => format!("{worker} is drained: it holds no trials, and takes none"),
+                1 => format!("{worker} is draining: it still holds 1 trial"),
+                _ => format!("{worker} is draining: it still holds {trials} trials"),
+            });
+        }
+        if trials == 0 || !wait {
+            return Ok(());
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
+}

@@ -1,0 +1,182 @@
+"""The native layer: sessions with a head, runs, and experiment folders.
+
+Documents go in and out as JSON text, in serde's spelling of the types in `core/src`. Calls that block release
+the GIL. Paths that come out are absolute.
+
+Errors are built-in exceptions with a finished message: `ValueError` (input that is turned down, a changed space,
+a newer folder format), `ConnectionError` (the head cannot be reached), `FileNotFoundError` (no experiment in that
+folder), `OSError` (a full disk and the like) and `RuntimeError` (all else: a folder in use, a run fenced by a
+restore, a private head or worker that died).
+
+A **Row** is a `Value`: one of Ray's nested results with every automatic key, `config` and `peak_memory_bytes`.
+
+A **Trial** is::
+
+    {"number": int, "id": "3fa2c_00001",
+     "name": str,                # the custom name, else "<trainable>_<id>"
+     "tag": "1_lr=0.0100",
+     "folder": str | null,       # null until the driver has first prepared it
+     "status": "PENDING" | "RUNNING" | "PAUSED" | "TERMINATED" | "ERROR",
+     "reason": str | null,       # why it waits or why it ended, in words
+     "error": {"message": str, "exception": Value} | null,    # set exactly when the status is "ERROR"
+     "config": Value, "searched": [flat key], "request": [Bundle],
+     "attempts": int, "failures": int,
+     "usage": Usage,             # over the attempts that have ended
+     "resume_from": str | null}  # the folder of the checkpoint that its next attempt loads
+
+A **Checkpoint** is `{"index": int, "path": str, "row": Row}`.
+
+A **Clone** is `{"trial": int, "donor": int, "trial_id": str, "donor_id": str, "trial_iteration": int,
+"donor_iteration": int, "donor_config": Value, "config": Value}`.
+
+A **Progress** is `{"pending", "running", "paused", "terminated", "errored", "results": int, "total": int | null}`.
+
+**RunOptions**, all optional::
+
+    {"events": [kind],           # wanted beside "notice", "question" and "ended", which always come
+     "fresh_folder": false,      # start only: if the folder exists, use "<folder>_1" and so on (for default names)
+     "log_files": [stdout name, stderr name] | null,    # log_to_file; by default both go to output.log
+     "result_files": true,       # result.json and progress.csv
+     "lineage_files": true,      # pbt_global.txt and pbt_policy_<id>.txt
+     "max_name_length": 130,     # of a trial folder's name, before its date
+     "resume_unfinished": true,  # restore only
+     "errored": "keep" | "resume" | "restart"}          # restore only
+"""
+
+from typing import final
+
+@final
+class Session:
+    """A connection to a head. Safe to share between threads; a forked child must open its own."""
+
+    @staticmethod
+    def local(options: str, bin_dir: str | None = None) -> Session:
+        """Starts a private head and worker, and returns once the worker has registered.
+
+        `options`, all optional: `{"cpus": float, "memory": int | "8G", "gpus": "0,1" | "none",
+        "resources": {name: float}, "python": path, "scratch": path}`. `gpus` is the worker's `--gpus`.
+        The executables are looked for in `bin_dir`, beside this process's own, then on PATH.
+        """
+
+    @staticmethod
+    def connect(address: str | None = None, token_file: str | None = None) -> Session:
+        """Fails at once if the head cannot be reached. The defaults are TUNEFORK_ADDRESS and TUNEFORK_TOKEN_FILE."""
+
+    @property
+    def is_local(self) -> bool: ...
+    def status(self) -> str:
+        """A `view::Status`."""
+
+    def start(self, spec: str, environment: str, folder: str, options: str) -> Run:
+        """Pushes the trees that the `Spec` names, submits it, and writes the experiment into `folder`.
+
+        An experiment that is in the folder already is kept, with a notice. An empty `owner` becomes the user's
+        login name. If the head refuses the spec, no folder is left behind.
+        """
+
+    def restore(self, folder: str, spec: str, environment: str, options: str) -> Run:
+        """Continues the experiment in `folder`; `spec` is usually `Folder.spec()` with a new program.
+
+        The space, the trainable's name and the kind of scheduler must match (ValueError); the stored seed is kept.
+        What was dropped or is missing comes as notices. Trials that exist already give no event until they
+        change: read them from `Folder.open` first.
+        """
+
+    def close(self) -> None:
+        """Ends a private head and worker, and removes the scratch space. Harmless twice, or in a forked child."""
+
+    def scratch(self) -> str: ...
+    def adopt(self, path: str) -> str: ...
+    def locate(self, tree: dict) -> None:
+        """Makes a tree's objects local. Values in this session's experiment folders are found too."""
+
+    def path(self, object_id: str) -> str: ...
+
+@final
+class Run:
+    """An experiment under way. A thread of its own writes the folder, and waits if events are left unread."""
+
+    @property
+    def folder(self) -> str: ...
+    @property
+    def experiment_id(self) -> str: ...
+    def next(self, timeout_s: float) -> str | None:
+        """A list of events, `[]` if none came in time, or None once "ended" has been given and the folder is free.
+
+        Python's signal handlers run only between calls, so keep `timeout_s` short. An event comes after the
+        folder holds it. If the run cannot go on (full disk, head gone), this raises once the events before that
+        are given, and the folder can be restored. Each event is an object with a "kind":
+
+        - "trial": `trial` (Trial), `previous` (its status before, null if new). Comes when a trial is created or
+          its status, id, config or folder changes.
+        - "result": `trial` (number), `row` (Row)
+        - "checkpoint": `trial` (number), `checkpoint` (Checkpoint). Comes before the result that names it.
+        - "failed": `trial` (number), `message`, `exception` (Value), `retried` (bool)
+        - "cloned": `clone` (Clone)
+        - "output": `trial` (number), `name` (the trial's), `stream` ("stdout" | "stderr"), `text`
+        - "notice": `text`
+        - "question": `question` (a `driver::Question`), `trial` (Trial, null for `suggest` and `stalled`),
+          `row` (Row for `judge`, else null)
+        - "progress": `progress` (Progress). Comes when the counts of trials change.
+        - "ended": `ending` (a `reason::Ending`), `text`, `restorable` (bool)
+        """
+
+    def instruct(self, instructions: str) -> None:
+        """Queues a list of `driver::Instruction`s and returns. They are sent in order, with their trees, and retried."""
+
+    def close(self) -> None:
+        """Stops following and frees the folder. A run that has not ended is interrupted, restorably."""
+
+@final
+class Folder:
+    """An experiment folder as it was when opened. Needs no session, takes no lock and changes nothing."""
+
+    @staticmethod
+    def open(path: str) -> Folder: ...
+    @staticmethod
+    def exists(path: str) -> bool:
+        """Whether `path` holds an experiment."""
+
+    @property
+    def root(self) -> str: ...
+    def spec(self) -> str:
+        """The latest `Spec`."""
+
+    def overview(self) -> str:
+        """`{"id": str, "epoch": int, "progress": Progress, "elapsed_s": float, "notices": [str],
+        "ending": Ending | null, "ending_text": str, "restorable": bool, "dropped": str | null}`
+
+        `ending` is null if the run is still going or its driver was killed; `dropped` describes a damaged tail.
+        """
+
+    def summary(self) -> str:
+        """The text to print at the end of a run: counts, why it ended, the best trial, errors and notices."""
+
+    def trials(self) -> str:
+        """A list, by number, of Trials with two more keys.
+
+        `last` is the last Row or null, with `done`, `experiment_tag` and the final `peak_memory_bytes`,
+        `peak_gpu_memory_bytes`, `cpu_time_s` and `cores_used`. `checkpoints` lists those on disk, oldest first.
+        """
+
+    def rows(self, trial: int) -> str:
+        """A list of one trial's Rows. Reads only those."""
+
+    def lineage(self) -> str:
+        """A list of Clones, oldest first."""
+
+    def scratch(self) -> str: ...
+    def adopt(self, path: str) -> str: ...
+    def locate(self, tree: dict) -> None:
+        """FileNotFoundError unless the folder holds the tree."""
+
+    def path(self, object_id: str) -> str: ...
+
+def validate_space(space: str) -> None:
+    """ValueError, naming the key, unless the `Space` is sound."""
+
+def sample(space: str, seed: int, count: int) -> str:
+    """A list of `count` configs drawn from the `Space`."""
+
+def parse_size(text: str) -> int:
+    """Bytes, from text such as `8G` or `8 GiB`."""
