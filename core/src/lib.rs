@@ -6,9 +6,11 @@ pub mod autoscale;
 pub mod cluster;
 pub mod document;
 pub mod driver;
+pub mod estimate;
 pub mod ids;
 #[cfg(test)]
 mod properties;
+pub mod pressure;
 pub mod reason;
 pub mod record;
 pub mod resources;

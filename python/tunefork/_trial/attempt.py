@@ -1,0 +1,169 @@
+"""Owns one attempt's conversation with its worker: reports, checkpoints, and the orders that come back."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+import threading
+from collections import deque
+from collections.abc import Callable
+from time import time
+from typing import Any
+
+from tunefork import _values
+from tunefork._checkpoint import Checkpoint, copy_folder
+from tunefork._trial.channel import Channel, printable
+from tunefork._trial.counters import Counters, Gate
+from tunefork._trial.imports import Recorder
+
+# A trial runs ahead of its uploads by at most this much, or by one checkpoint of any size.
+_UNSENT_BYTES = 1 << 30
+_UNSENT_CHECKPOINTS = 256
+
+# Reading its own memory costs more than a report, so a trial that reports faster than this skips some.
+_MEMORY_INTERVAL_S = 0.005
+
+# A trial that swallows the `SystemExit` of this many reports is not going to unwind.
+_MAX_REFUSALS = 3
+
+
+class Attempt:
+    def __init__(self, channel: Channel, job: dict[str, Any], imports: Recorder) -> None:
+        self.job = job
+        self.gate = Gate(job["gate"])
+        self.resumed: dict[str, Any] = {}
+        self.counters = Counters({})
+        self.is_stopped = False
+        # The worker is going away, so whatever can be saved should be.
+        self.is_leaving = False
+        self.is_fork = False
+        self.when_parked: Callable[[], None] = lambda: None
+        self._channel = channel
+        self._imports = imports
+        self._lock = threading.RLock()
+        self._checkpoint = Checkpoint(job["resume"]["folder"]) if job["resume"] else None
+        self._to_be_read = self._checkpoint
+        self._staged = 0
+        self._unsent: deque[int] = deque()
+        self._is_waiting = False
+        self._measured_at = 0.0
+        self._refusals = 0
+
+    def start_counting(self) -> None:
+        if self.job["resume"]:
+            self.resumed = self.job["resume"]["counters"]
+        self.counters = Counters(self.resumed)
+
+    def report(self, metrics: dict[str, Any], checkpoint: Checkpoint | None = None) -> None:
+        """A function's report. Its clock stands still for as long as this takes."""
+        if self.is_fork:
+            raise RuntimeError(
+                "report() was called in a process that the trial forked\n\n"
+                "hint: hand the metrics back to the trial's own process, and report them there"
+            )
+        with self._lock:
+            if not self.is_stopped:
+                result = dict(metrics)
+                self.counters.add_to(result)
+                encoded = _values.encode_metrics(result)
+                self.send_result(encoded, checkpoint and self._copy(checkpoint))
+                self.counters.restart_clock()
+            if self.is_stopped:
+                self._refusals += 1
+                if self._refusals > _MAX_REFUSALS:
+                    os._exit(0)
+                raise SystemExit(0)
+
+    def send_result(self, result: dict[str, Any], staged: str | None) -> None:
+        """Sends an encoded result, and returns once the trial may go on or `is_stopped`."""
+        now = time()
+        report = {"metrics": result, "at": int(now * 1000)}
+        if staged:
+            report["checkpoint"] = staged
+            self._checkpoint = None
+        if self._to_be_read:
+            report["ignored_checkpoint"] = not self._to_be_read._was_read
+            self._to_be_read = None
+        if self.gate.fires(result):
+            report["waits"] = self._is_waiting = True
+        if self._is_waiting or abs(now - self._measured_at) > _MEMORY_INTERVAL_S:
+            self._measured_at = now
+            self.send_observations()
+        self._channel.send({"report": report})
+        while self._is_waiting or self._channel.has_news():
+            self._obey()
+
+    def send_observations(self) -> None:
+        """Tells the worker what it cannot be sure to see in time from outside."""
+        if modules := self._imports.take():
+            self._channel.send({"imported": modules})
+        try:
+            with open("/proc/self/status", "rb", buffering=0) as file:
+                status = file.read(1 << 14)
+        except OSError:  # Such as having no descriptor left, which is no reason to lose a report.
+            return
+        self._channel.send({"status": status[status.find(b"VmHWM") : status.find(b"VmData")].decode()})
+
+    def checkpoint(self) -> Checkpoint | None:
+        if self.is_fork:
+            return self._checkpoint
+        with self._lock:
+            if self._checkpoint is None and self._staged:
+                self._channel.send("want_checkpoint")
+                while self._checkpoint is None:
+                    self._obey()
+            return self._checkpoint
+
+    def stage(self, write: Callable[[str], int]) -> str:
+        """Has `write` fill a folder and give its size. Once it is sent, the folder is the worker's."""
+        while self._unsent and (
+            sum(self._unsent) >= _UNSENT_BYTES or len(self._unsent) >= _UNSENT_CHECKPOINTS
+        ):
+            self._obey()
+        folder = os.path.join(self.job["staging"], f"checkpoint_{self._staged:06}")
+        try:
+            self._unsent.append(write(folder))
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(
+                    error.errno,
+                    f"the worker's disk is full, so the checkpoint cannot be stored in {folder}\n\n"
+                    "hint: free some space there, or move the worker's state folder to a larger disk",
+                ) from error
+            raise
+        self._staged += 1
+        return folder
+
+    def tell(self, message: Any) -> None:
+        with self._lock:
+            self._channel.send(message)
+
+    def notice(self, key: str, text: str) -> None:
+        self.tell({"notice": {"key": key, "text": printable(text)}})
+
+    def _copy(self, checkpoint: Checkpoint) -> str:
+        if not os.path.isdir(checkpoint._path):
+            raise ValueError(
+                f"the reported checkpoint {checkpoint._path} is not a folder\n\n"
+                "hint: give Checkpoint.from_directory() a folder, and call report() while it still exists"
+            )
+        return self.stage(lambda folder: copy_folder(checkpoint._path, folder))
+
+    def _obey(self) -> None:
+        match self._channel.receive():
+            case {"continue": gate}:
+                self.gate = Gate(gate)
+                self._is_waiting = False
+            case "park":
+                self.when_parked()
+            case {"stop": {"leaving": leaving}}:
+                self.is_stopped, self.is_leaving, self._is_waiting = True, leaving, False
+                self._channel.send("stopping")
+            case "sent":
+                self._unsent.popleft()
+            case {"checkpoint": {"Ok": folder}}:
+                self._checkpoint = Checkpoint(folder)
+            case {"checkpoint": {"Err": why}}:
+                raise OSError(why)

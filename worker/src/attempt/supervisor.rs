@@ -1,0 +1,412 @@
+//! Owns a running attempt: hears its process, carries out the commands for it, and works out how it ended.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, sleep_until};
+use tunefork_core::attempt::{AttemptEvent, Outcome, Report, Stream};
+use tunefork_core::resources::Bytes;
+
+use super::courier::{Parcel, Post};
+use super::output::{self, Flush, Output};
+use super::start::{Dialect, Process};
+use super::{Attempt, Command, outcome};
+use crate::context::Context;
+use crate::environment::{PYTHON_HINT, UNFIT_PYTHON};
+use crate::process::inlet::Outlet;
+use crate::process::procfs::Resident;
+use crate::protocol::{Death, Ended, FromTrial, MAX_LINE_BYTES, ToTrial, TrialReport};
+
+/// How long a trial that is told to stop gets: to come to its next report,
+const TO_NEXT_REPORT: Duration = Duration::from_secs(2);
+/// or longer if it will then save;
+const TO_NEXT_SAVE: Duration = Duration::from_secs(15);
+/// to unwind from there, or for a command to exit on SIGTERM;
+const TO_UNWIND: Duration = Duration::from_secs(10);
+/// to write a checkpoint;
+const TO_SAVE: Duration = Duration::from_secs(600);
+/// and, once it has ended, to run its exit handlers.
+const TO_EXIT: Duration = Duration::from_secs(5);
+
+/// A batch system signals a trial and its worker at about the same time, and the trial may die first.
+const SIGNAL_SKEW: Duration = Duration::from_millis(500);
+
+/// Output waits this long for more, or for the end of its line.
+const OUTPUT_DELAY: Duration = Duration::from_millis(50);
+
+/// A command that reports faster than this is not measured for every report.
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+
+pub struct Supervisor<'a> {
+    context: &'a Rc<Context>,
+    attempt: &'a Attempt,
+    process: Process,
+    dialect: Dialect,
+    post: Post,
+    output: Output,
+    flush_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    looked_at: Option<Instant>,
+    /// A Python trial's word, once it has loaded, on whether it saves when stopped.
+    saves: Option<bool>,
+    /// It is blocked on a report. A command's further lines stay unread meanwhile.
+    is_waiting: bool,
+    /// The outcome that the worker or the head has chosen for it.
+    verdict: Option<Outcome>,
+    /// The trial's own word on how it ended, and whether its process stays.
+    ended: Option<(Ended, bool)>,
+    /// Once its whole tree is gone.
+    death: Option<Option<Death>>,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        context: &'a Rc<Context>,
+        attempt: &'a Attempt,
+        process: Process,
+        dialect: Dialect,
+        post: Post,
+    ) -> Self {
+        let (output, flush_at, kill_at, looked_at, saves, is_waiting, verdict, ended, death) =
+            Default::default();
+        Self {
+            context,
+            attempt,
+            process,
+            dialect,
+            post,
+            output,
+            flush_at,
+            kill_at,
+            looked_at,
+            saves,
+            is_waiting,
+            verdict,
+            ended,
+            death,
+        }
+    }
+
+    pub fn outlet(&self) -> Option<Outlet> {
+        self.process.outlet.clone()
+    }
+
+    /// Returns once the process's tree is gone, or with the process if it waits for another trial.
+    pub async fn run(mut self, mut commands: UnboundedReceiver<Command>) -> (Outcome, Option<Process>) {
+        self.attempt.attach(&self.process.subject);
+        self.send(AttemptEvent::Started { pid: self.process.child.pid as u32 }, 0);
+        self.pass_on_notes();
+        while !self.is_over() {
+            let (has_room, lives) = (self.post.has_room(), self.death.is_none());
+            let is_held = self.is_waiting && matches!(self.dialect, Dialect::Command(_));
+            let Process { child, channel, stdout, stderr, .. } = &mut self.process;
+            let at = |time: Option<Instant>| sleep_until(time.unwrap_or_else(Instant::now));
+            tokio::select! {
+                Some(command) = commands.recv() => self.obey(command),
+                () = channel.fill(), if lives && has_room && !is_held && !channel.is_closed() => {}
+                () = stdout.fill(), if lives && has_room && !stdout.is_closed() => self.flush(Flush::Full),
+                () = stderr.fill(), if lives && has_room && !stderr.is_closed() => self.flush(Flush::Full),
+                () = self.post.room(), if !has_room => {}
+                () = async { at(self.flush_at).await }, if self.flush_at.is_some() => self.flush(Flush::Lines),
+                () = async { at(self.kill_at).await }, if self.kill_at.is_some() => self.kill(),
+                death = child.death(), if lives => self.bury(death).await,
+            }
+            self.read_channel();
+        }
+        self.drain_output();
+        self.output.finish().into_iter().for_each(|event| self.send(event, 0));
+        self.pass_on_notes();
+        if self.verdict.is_none()
+            && self.death.flatten().is_some_and(|death| outcome::died_of(death, libc::SIGTERM))
+            && let Ok(Some(command)) = tokio::time::timeout(SIGNAL_SKEW, commands.recv()).await
+        {
+            self.obey(command);
+        }
+        if self.death.is_none() {
+            self.process.subject.look();
+        }
+        let outcome = self.outcome();
+        self.attempt.detach();
+        (outcome, self.death.is_none().then_some(self.process))
+    }
+
+    fn is_over(&self) -> bool {
+        match (&self.dialect, self.death) {
+            // A command may have written more lines, and exited, before it could be held.
+            (Dialect::Command(_), Some(_)) => !self.is_waiting || self.verdict.is_some(),
+            (_, Some(_)) => true,
+            (_, None) => {
+                matches!(self.ended, Some((_, true))) && matches!(self.verdict, None | Some(Outcome::Stopped))
+            }
+        }
+    }
+
+    fn send(&self, event: AttemptEvent, bytes: usize) {
+        self.post.send(Parcel::Event(event), bytes);
+    }
+
+    fn tell(&self, message: &ToTrial<'_>) {
+        self.process.outlet.iter().for_each(|outlet| outlet.send(message));
+    }
+
+    fn pass_on_notes(&self) {
+        for note in self.process.origin.iter().flat_map(|(lineage, _)| lineage.take_notes()) {
+            self.send(AttemptEvent::Notice { key: note.key, text: note.text }, 0);
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        let is_awaited = |seq| self.verdict.is_none() && self.attempt.awaited.get() == Some(seq);
+        match command {
+            Command::Continue { seq, gate } if is_awaited(seq) => {
+                self.tell(&ToTrial::Continue(&gate));
+                self.wake();
+                if let Dialect::Command(reader) = &mut self.dialect {
+                    reader.gate = gate;
+                    reader.restart_clock();
+                }
+            }
+            Command::Park { seq, resumable } if is_awaited(seq) => {
+                self.attempt.run_clock(false);
+                if self.attempt.parked.replace(Some(resumable)).is_none() {
+                    self.tell(&ToTrial::Park);
+                }
+            }
+            Command::Continue { .. } | Command::Park { .. } => {}
+            Command::Stop => self.stop(Outcome::Stopped),
+            Command::Leave(why) => self.stop(Outcome::Lost(why.into())),
+            Command::Kill(outcome) => {
+                // One that has ended already has lost nothing.
+                if self.ended.is_none() {
+                    self.verdict.get_or_insert(outcome);
+                }
+                self.kill();
+            }
+        }
+    }
+
+    fn wake(&mut self) {
+        if std::mem::take(&mut self.is_waiting) && matches!(self.dialect, Dialect::Command(_)) {
+            self.process.child.signal_tree(Signal::CONT);
+        }
+        self.attempt.awaited.set(None);
+        self.attempt.parked.set(None);
+        self.attempt.run_clock(self.death.is_none());
+    }
+
+    fn stop(&mut self, verdict: Outcome) {
+        if self.verdict.is_some() || self.ended.is_some() {
+            return;
+        }
+        let leaving = verdict != Outcome::Stopped;
+        let patience = match self.dialect {
+            Dialect::Command(_) => {
+                self.process.child.signal_tree(Signal::TERM);
+                TO_UNWIND
+            }
+            Dialect::Python if self.saves == Some(true) && self.is_waiting => TO_SAVE,
+            Dialect::Python if self.saves == Some(true) || self.is_waiting => TO_NEXT_SAVE,
+            Dialect::Python => TO_NEXT_REPORT,
+        };
+        (self.verdict, self.kill_at) = (Some(verdict), Some(Instant::now() + patience));
+        self.tell(&ToTrial::Stop { leaving });
+        self.wake();
+    }
+
+    fn kill(&mut self) {
+        self.process.child.kill();
+        // Its process is not to be offered to another trial now.
+        self.ended.iter_mut().for_each(|(_, stays)| *stays = false);
+        self.kill_at = None;
+    }
+
+    fn allow(&mut self, time: Duration) {
+        if self.verdict.is_some() || self.ended.is_some() {
+            self.kill_at = Some(Instant::now() + time);
+        }
+    }
+
+    fn fail(&mut self, message: String) {
+        self.verdict.get_or_insert(Outcome::Failed(message.into()));
+        self.kill();
+        let unread = self.process.channel.unread().len();
+        self.process.channel.take(unread);
+    }
+
+    async fn bury(&mut self, death: Option<Death>) {
+        self.attempt.run_clock(false);
+        self.context.keeper.sweep().await;
+        self.death = Some(death);
+        if let Some(death) = death {
+            let mut meter = self.process.subject.meter();
+            meter.see_end(death.max_rss);
+            meter.usage.cpu_s = meter.usage.cpu_s.max(death.cpu_s);
+        }
+        while self.process.channel.unread().len() <= MAX_LINE_BYTES && self.process.channel.fill_now() {}
+    }
+
+    fn read_channel(&mut self) {
+        loop {
+            let channel = &mut self.process.channel;
+            match &mut self.dialect {
+                Dialect::Python => {
+                    let Some(line) = channel.line() else { break };
+                    match (serde_json::from_slice(line), line.len()) {
+                        (Ok(message), bytes) => self.hear(message, bytes),
+                        (Err(error), _) => self.fail(format!(
+                            "the trial sent its worker something unreadable: {error}\n\n\
+                             hint: descriptor 3 is Tunefork's; a trial must not write to it"
+                        )),
+                    }
+                }
+                // What it writes after the report at which it was stopped is a step too many.
+                Dialect::Command(_)
+                    if matches!(self.verdict, Some(Outcome::Stopped | Outcome::Failed(_))) =>
+                {
+                    channel.take(channel.unread().len());
+                    return;
+                }
+                Dialect::Command(_) if self.is_waiting => return,
+                Dialect::Command(reader) => {
+                    // A last line needs no newline, unless the program's death may have cut it short.
+                    let (rest, has_finished) =
+                        (channel.unread().len(), self.death.flatten().is_some_and(|d| d.status == 0));
+                    let (read, bytes) = match channel.line() {
+                        Some(line) => (reader.read(line), line.len()),
+                        None if has_finished && rest > 0 => (reader.read(channel.take(rest)), rest),
+                        None => break,
+                    };
+                    match read {
+                        Ok(report) => report.into_iter().for_each(|report| self.hear_command(report, bytes)),
+                        Err(message) => self.fail(message),
+                    }
+                }
+            }
+        }
+        if self.process.channel.unread().len() > MAX_LINE_BYTES {
+            self.fail(format!(
+                "a line of the trial's reports is longer than {}\n\n\
+                 hint: end each report with a newline, and put large data in a checkpoint or a file",
+                Bytes(MAX_LINE_BYTES as u64)
+            ));
+        }
+    }
+
+    fn hear_command(&mut self, mut report: TrialReport, bytes: usize) {
+        // When the worker is leaving, a command may still save and report as it handles SIGTERM.
+        report.waits &= self.verdict.is_none();
+        if report.waits {
+            self.process.child.signal_tree(Signal::STOP);
+        }
+        if self.death.is_none() && self.looked_at.is_none_or(|at| at.elapsed() > LOOK_INTERVAL) {
+            self.process.subject.look();
+            self.looked_at = Some(Instant::now());
+        }
+        self.hear(FromTrial::Report(report), bytes);
+    }
+
+    fn hear(&mut self, message: FromTrial, bytes: usize) {
+        match message {
+            FromTrial::Report(TrialReport { metrics, checkpoint, waits, ignored_checkpoint, at }) => {
+                if waits {
+                    self.is_waiting = true;
+                    self.drain_output();
+                }
+                if checkpoint.is_some() {
+                    self.attempt.saved_at_s.set(self.attempt.running_s());
+                }
+                let peak_memory = self.process.subject.meter().usage.peak_memory;
+                let report = Report { metrics, checkpoint: None, waits, ignored_checkpoint, peak_memory, at };
+                self.post.send(Parcel::Report(report, checkpoint), bytes);
+            }
+            FromTrial::Status(text) => {
+                Resident::parse(&text)
+                    .into_iter()
+                    .for_each(|resident| self.process.subject.meter().see_root(resident));
+            }
+            FromTrial::Loaded { saves } => self.saves = Some(saves),
+            FromTrial::Imported(modules) => {
+                if let Some((lineage, _)) = &self.process.origin {
+                    lineage.learn(self.context, modules);
+                }
+            }
+            FromTrial::Notice { key, text } => self.send(AttemptEvent::Notice { key, text }, bytes),
+            FromTrial::WantCheckpoint => self.post.send(Parcel::Unpack, bytes),
+            FromTrial::Stopping => self.allow(TO_UNWIND),
+            FromTrial::Saving => self.allow(TO_SAVE),
+            FromTrial::Saved(folder) => {
+                self.attempt.saved_at_s.set(self.attempt.running_s());
+                self.attempt.parked.update(|parked| parked.map(|_| true));
+                self.post.send(Parcel::Saved(folder), bytes);
+                self.allow(TO_UNWIND);
+            }
+            FromTrial::Ended { outcome, stays } => {
+                let is_leaving = matches!(self.verdict, Some(Outcome::Lost(_)));
+                self.ended = Some((outcome, stays && !is_leaving && !self.process.child.was_killed()));
+                if stays && is_leaving {
+                    self.kill();
+                } else {
+                    self.allow(TO_EXIT);
+                }
+            }
+        }
+    }
+
+    fn flush(&mut self, flush: Flush) {
+        let mut is_left = false;
+        for (stream, inlet) in
+            [(Stream::Stdout, &mut self.process.stdout), (Stream::Stderr, &mut self.process.stderr)]
+        {
+            while let count @ 1.. = output::cut(inlet.unread(), flush) {
+                let event = self.output.take(stream, inlet.take(count));
+                event.into_iter().for_each(|event| self.post.send(Parcel::Event(event), count));
+                if flush == Flush::Lines && inlet.unread().len() < output::EVENT_BYTES {
+                    break;
+                }
+            }
+            is_left |= !inlet.unread().is_empty();
+        }
+        let pending = self.flush_at.filter(|_| flush == Flush::Full);
+        self.flush_at = is_left.then(|| pending.unwrap_or_else(|| Instant::now() + OUTPUT_DELAY));
+    }
+
+    /// Passes on all that has been written so far, which a pipe's size bounds.
+    fn drain_output(&mut self) {
+        for inlet in [&mut self.process.stdout, &mut self.process.stderr] {
+            (0..16).take_while(|_| inlet.fill_now()).count();
+        }
+        self.flush(Flush::All);
+    }
+
+    fn outcome(&mut self) -> Outcome {
+        let (death, errors) = (self.death.flatten(), self.output.last_errors());
+        let own = match (self.verdict.take(), self.ended.take().map(|(ended, _)| ended), death) {
+            (None | Some(Outcome::Stopped), Some(Ended::Failed(failure)), _) => Outcome::Failed(failure),
+            (None | Some(Outcome::Lost(_)), Some(Ended::Returned), _) => Outcome::Returned,
+            (Some(verdict), ..) => return verdict,
+            (None, Some(Ended::Stopped), _) => Outcome::Stopped,
+            (None, Some(Ended::Unloadable(why)), _) => Outcome::Unloadable(why),
+            (None, None, None) => Outcome::Lost("the template that it was forked from was killed".into()),
+            (None, None, Some(death)) => {
+                let is_loading = matches!(self.dialect, Dialect::Python) && self.saves.is_none();
+                if is_loading && outcome::exit_code(death) == Some(UNFIT_PYTHON) {
+                    return Outcome::Unloadable(format!("{errors}\n\n{PYTHON_HINT}"));
+                }
+                outcome::of_death(death, errors)
+            }
+        };
+        let Outcome::Failed(failure) = own else { return own };
+        let was_killed_for_memory =
+            match self.process.subject.cgroup.as_ref().and_then(|leaf| leaf.oom_kills()) {
+                Some(kills) => kills > 0,
+                None => outcome::could_be_a_kill(death, &failure) && self.context.kills.borrow_mut().claim(),
+            };
+        match (was_killed_for_memory, self.attempt.parked.get()) {
+            (true, Some(_)) => Outcome::Evicted,
+            (true, None) => Outcome::OutOfMemory { alone: self.context.watch.subjects() <= 1 },
+            _ => outcome::with_gpus(failure, !self.attempt.launch.gpus.is_empty(), self.context.has_gpus),
+        }
+    }
+}

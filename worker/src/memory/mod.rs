@@ -1,0 +1,5 @@
+//! Measuring what trials use, and noticing when it is too much. `core::pressure` decides what to do about it.
+
+pub mod kills;
+pub mod meter;
+pub mod watch;

@@ -1,0 +1,259 @@
+//! Owns the thread that looks at every trial's processes, as often as the free memory calls for and its share
+//! of a core allows. It is a thread of its own so that neither it nor a transfer can hold the other up.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tunefork_core::resources::Bytes;
+
+use super::meter::{Meter, Reading};
+use crate::machine;
+use crate::machine::cgroup::{Cgroups, Leaf};
+use crate::machine::gpus::{Gpus, Tenant};
+use crate::process::procfs::{self, Resident, Shares, Stat};
+
+/// The share of a core that looking may take, and the seconds of it that can be saved up for when it matters.
+const CORE_SHARE: f64 = 0.012;
+const SAVINGS_S: f64 = 0.1;
+
+/// How fast a trial is taken to be able to grow, in bytes a second.
+const GROWTH: f64 = 4e9;
+const INTERVAL_S: std::ops::RangeInclusive<f64> = 0.01..=0.1;
+
+/// Left free on a machine that other people's processes have filled.
+const RESERVE: Bytes = Bytes::mib(48);
+
+const GPU_INTERVAL: Duration = Duration::from_millis(500);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A trial's process tree. It is watched for as long as this lives.
+pub struct Subject {
+    pub pid: i32,
+    pub cgroup: Option<Leaf>,
+    gpus: Vec<String>,
+    meter: Mutex<Meter>,
+    born: Instant,
+    /// Its age in milliseconds when its shares were last read.
+    shares_read_ms: AtomicU64,
+}
+
+impl Subject {
+    pub fn meter(&self) -> MutexGuard<'_, Meter> {
+        lock(&self.meter)
+    }
+
+    /// Takes the cheap look.
+    pub fn look(&self) {
+        self.look_at(false);
+    }
+
+    fn look_at(&self, with_shares: bool) {
+        let total = self.cgroup.as_ref().and_then(Leaf::memory);
+        let pids = self.cgroup.as_ref().and_then(Leaf::members).unwrap_or_else(|| procfs::tree(self.pid));
+        let known = self.meter().pids();
+        let mut cpu_s = 0.0;
+        let read = |pid| {
+            let stat = Stat::of(pid)?;
+            cpu_s += stat.cpu_s;
+            // A new child may be between `vfork` and `exec`, when it shows its parent's memory as all its own.
+            let shares = (with_shares && known.contains(&pid)).then(|| Shares::of(pid)).flatten();
+            Some(Reading { pid, is_fork: stat.is_fork, resident: Resident::of(pid)?, shares })
+        };
+        let readings: Vec<_> = pids.into_iter().filter_map(read).collect();
+        let cpu_s = self.cgroup.as_ref().and_then(Leaf::cpu_s).unwrap_or(cpu_s);
+        if with_shares {
+            self.shares_read_ms.store(self.born.elapsed().as_millis() as u64, Relaxed);
+        }
+        let mut meter = self.meter();
+        meter.see_tree(&readings, total);
+        meter.usage.cpu_s = meter.usage.cpu_s.max(cpu_s);
+    }
+
+    /// Shares drift fastest at first, as a fork writes to what it inherited.
+    fn wants_shares(&self) -> bool {
+        let last_ms = self.shares_read_ms.load(Relaxed);
+        let is_due = self.born.elapsed().as_millis() as u64 > last_ms + last_ms.clamp(300, 5000);
+        let meter = self.meter();
+        self.cgroup.is_none() && meter.has_discounts() && (meter.is_stale || is_due)
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    subjects: Mutex<Vec<Weak<Subject>>>,
+    /// What templates hold.
+    fixed: AtomicU64,
+    foreign_gpu_memory: Mutex<Vec<Bytes>>,
+}
+
+/// Memory that counts against the budget for as long as this lives.
+pub struct Fixed(pub Bytes, Arc<Shared>);
+
+impl Drop for Fixed {
+    fn drop(&mut self) {
+        self.1.fixed.fetch_sub(self.0.0, Relaxed);
+    }
+}
+
+pub struct Watch {
+    shared: Arc<Shared>,
+    thread: thread::Thread,
+    /// It is turned off only to measure what it costs.
+    is_on: bool,
+    counts_shared_memory: bool,
+    /// Gets the budget, as the machine's free memory now cuts it, after each look that finds it passed.
+    pub alarms: watch::Receiver<Bytes>,
+}
+
+impl Watch {
+    pub fn start(
+        budget: Bytes,
+        cgroups: Cgroups,
+        gpus: Gpus,
+        counts_shared_memory: bool,
+    ) -> std::io::Result<Self> {
+        let shared = Arc::new(Shared::default());
+        let (alarm, alarms) = watch::channel(budget);
+        let mut watcher = Watcher { shared: shared.clone(), budget, cgroups, gpus, alarm };
+        watcher.look_at_gpus(&[]);
+        let thread = thread::Builder::new().name("memory-watch".into()).spawn(move || watcher.run())?;
+        let is_on = std::env::var_os("TUNEFORK_MEMORY_WATCH").is_none_or(|setting| setting != "0");
+        Ok(Self { shared, thread: thread.thread().clone(), is_on, counts_shared_memory, alarms })
+    }
+
+    pub fn follow(
+        &self,
+        pid: i32,
+        inherited: Bytes,
+        gpus: Vec<String>,
+        cgroup: Option<Leaf>,
+    ) -> Arc<Subject> {
+        let meter = Mutex::new(Meter::new(pid, inherited, self.counts_shared_memory));
+        let subject =
+            Arc::new(Subject { pid, cgroup, gpus, meter, born: Instant::now(), shares_read_ms: 0.into() });
+        if self.is_on {
+            lock(&self.shared.subjects).push(Arc::downgrade(&subject));
+            self.thread.unpark();
+        }
+        subject
+    }
+
+    /// How many process trees there are.
+    pub fn subjects(&self) -> usize {
+        lock(&self.shared.subjects).iter().filter(|subject| subject.strong_count() > 0).count()
+    }
+
+    pub fn count(&self, memory: Bytes) -> Fixed {
+        self.shared.fixed.fetch_add(memory.0, Relaxed);
+        Fixed(memory, self.shared.clone())
+    }
+
+    pub fn fixed(&self) -> Bytes {
+        Bytes(self.shared.fixed.load(Relaxed))
+    }
+
+    pub fn foreign_gpu_memory(&self) -> Vec<Bytes> {
+        lock(&self.shared.foreign_gpu_memory).clone()
+    }
+}
+
+struct Watcher {
+    shared: Arc<Shared>,
+    budget: Bytes,
+    cgroups: Cgroups,
+    gpus: Gpus,
+    alarm: watch::Sender<Bytes>,
+}
+
+impl Watcher {
+    fn run(mut self) {
+        let (mut savings_s, mut earned_at, mut spent_s) = (SAVINGS_S, Instant::now(), cpu_seconds());
+        let mut gpus_seen = Instant::now();
+        loop {
+            let subjects = self.subjects();
+            let room =
+                (!subjects.is_empty()).then(|| self.look_at_memory(&subjects, savings_s > SAVINGS_S / 2.0));
+            if gpus_seen.elapsed() >= GPU_INTERVAL {
+                self.look_at_gpus(&subjects);
+                gpus_seen = Instant::now();
+            }
+            let safe_s = room.map(|room| room.0 as f64 / (GROWTH * subjects.len() as f64));
+            drop(subjects);
+
+            let (now, total_s) = (Instant::now(), cpu_seconds());
+            savings_s = (savings_s + (now - earned_at).as_secs_f64() * CORE_SHARE).min(SAVINGS_S)
+                - (total_s - spent_s);
+            (earned_at, spent_s) = (now, total_s);
+            let wanted_s = match safe_s {
+                Some(safe_s) => safe_s.clamp(*INTERVAL_S.start(), *INTERVAL_S.end()),
+                None => {
+                    thread::park_timeout(if self.gpus.can_measure() {
+                        GPU_INTERVAL
+                    } else {
+                        Duration::from_secs(3600)
+                    });
+                    *INTERVAL_S.start()
+                }
+            };
+            thread::sleep(Duration::from_secs_f64(wanted_s.max((-savings_s / CORE_SHARE).min(2.0))));
+        }
+    }
+
+    fn subjects(&self) -> Vec<Arc<Subject>> {
+        let mut subjects = lock(&self.shared.subjects);
+        subjects.retain(|subject| subject.strong_count() > 0);
+        subjects.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Returns the room that is left.
+    fn look_at_memory(&self, subjects: &[Arc<Subject>], mut can_afford_shares: bool) -> Bytes {
+        for subject in subjects {
+            // One costly look a round.
+            let with_shares = can_afford_shares && subject.wants_shares();
+            can_afford_shares &= !with_shares;
+            subject.look_at(with_shares);
+        }
+        let used =
+            || subjects.iter().map(|s| s.meter().now().0).sum::<u64>() + self.shared.fixed.load(Relaxed);
+        let free = machine::free_memory(&self.cgroups).unwrap_or(self.budget);
+        let budget = self.budget.0.min((used() + free.0).saturating_sub(RESERVE.0));
+        if used() > budget {
+            // No trial is to die of pages counted twice.
+            let is_tree =
+                |subject: &&Arc<Subject>| subject.cgroup.is_none() && subject.meter().pids().len() > 1;
+            subjects.iter().filter(is_tree).for_each(|subject| subject.look_at(true));
+        }
+        if used() > budget {
+            self.alarm.send_replace(Bytes(budget));
+        }
+        Bytes(budget.saturating_sub(used()))
+    }
+
+    fn look_at_gpus(&mut self, subjects: &[Arc<Subject>]) {
+        if !self.gpus.can_measure() {
+            return;
+        }
+        let tenants: Vec<_> =
+            subjects.iter().map(|s| Tenant { gpus: &s.gpus, pids: s.meter().pids() }).collect();
+        let holdings = self.gpus.measure(&tenants);
+        for (subject, held) in subjects.iter().zip(holdings.ours) {
+            let usage = &mut subject.meter().usage;
+            usage.peak_gpu_memory = usage.peak_gpu_memory.max(held);
+        }
+        *lock(&self.shared.foreign_gpu_memory) = holdings.foreign;
+    }
+}
+
+/// Of this thread.
+fn cpu_seconds() -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}

@@ -1,0 +1,74 @@
+//! Owns what a worker keeps for one run of an experiment: its program, fetched once.
+
+use std::cell::Cell;
+use std::path::Path;
+
+use tokio::sync::OnceCell;
+use tunefork_core::attempt::Outcome;
+use tunefork_core::ids::{ObjectId, Tree};
+use tunefork_core::spec::Program;
+use tunefork_core::worker::Preparation;
+
+use crate::cache::{Afterwards, Lease};
+use crate::context::Context;
+use crate::folders::Scratch;
+
+pub struct Run {
+    pub preparation: Preparation,
+    /// Whether a trial here has compared its libraries with the driver's.
+    pub has_checked_versions: Cell<bool>,
+    /// The next config most likely holds the same data, which may be larger than the cache.
+    pub last_config: Cell<Option<Lease>>,
+    fetched: OnceCell<Fetched>,
+}
+
+pub struct Fetched {
+    pub manifests: Vec<ObjectId>,
+    code: Option<Scratch>,
+    _lease: Lease,
+}
+
+impl Fetched {
+    /// The user's modules. All trials share the folder, and so its compiled files.
+    pub fn code(&self) -> Option<&Path> {
+        self.code.as_ref().map(|code| code.0.as_path())
+    }
+}
+
+impl Run {
+    pub fn new(preparation: Preparation) -> Self {
+        Self {
+            preparation,
+            has_checked_versions: false.into(),
+            last_config: None.into(),
+            fetched: OnceCell::new(),
+        }
+    }
+
+    pub async fn fetch(&self, context: &Context) -> Result<&Fetched, Outcome> {
+        let fetch = async || {
+            let mut trees = Vec::new();
+            self.preparation.program.collect_trees(&mut trees);
+            let lease = context.cache.fetch(&trees, Afterwards::Keep).await?;
+            let mut code = None;
+            if let Program::Python(python) = &self.preparation.program
+                && let Some(tree) = python.code
+            {
+                let folder = Scratch(context.folders.work.join(format!("code-{}", context.serial())));
+                unpack(context, &[tree], &code.insert(folder).0).await?;
+            }
+            anyhow::Ok(Fetched {
+                manifests: trees.iter().map(|tree| tree.manifest).collect(),
+                code,
+                _lease: lease,
+            })
+        };
+        self.fetched.get_or_try_init(fetch).await.map_err(|error| Outcome::Unloadable(error.to_string()))
+    }
+}
+
+/// Copies local trees into one folder.
+pub async fn unpack(context: &Context, trees: &[Tree], folder: &Path) -> std::io::Result<()> {
+    let (store, trees, folder) = (context.cache.store().clone(), trees.to_vec(), folder.to_owned());
+    crate::blocking(move || trees.iter().try_for_each(|tree| store.unpack(tree, &folder))).await
+}

@@ -1,0 +1,196 @@
+//! Owns a worker process from start to exit: puts its parts together, and waits for a reason to end.
+
+use std::net::{ToSocketAddrs, UdpSocket};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit};
+use tokio::io::Interest;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
+use tunefork_core::ids::WorkerId;
+use tunefork_core::worker::Offer;
+use tunefork_proto::access::{Address, Token};
+use tunefork_store::{Remote, Store};
+
+use crate::agent::Agent;
+use crate::cache::Cache;
+use crate::context::Context;
+use crate::folders::Folders;
+use crate::machine::cgroup::Cgroups;
+use crate::machine::gpus::Gpus;
+use crate::machine::{self, slurm};
+use crate::memory::kills::KernelKills;
+use crate::memory::watch::Watch;
+use crate::options::Options;
+use crate::process::inlet::Inlet;
+use crate::process::parent::Parent;
+use crate::process::{keeper, procfs};
+use crate::{environment, link, objects};
+
+/// A worker stops its trials this long before its wall time ends, or a tenth of that time if it is less.
+const HAND_OVER_TIME: Duration = Duration::from_secs(120);
+
+/// How long reused processes get for their clean-up when the worker exits.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(2);
+
+pub fn run(mut options: Options) -> Result<()> {
+    options.state = std::path::absolute(&options.state)?;
+    if options.state.to_str().is_none() {
+        bail!("the state folder's path, {:?}, is not UTF-8\n\nhint: give --state another", options.state);
+    }
+    let boot = rand::random();
+    let folders = Folders::name(&options.state, boot);
+    let scratch = [folders.work.clone(), folders.temp.clone()];
+    // First, so that the keeper inherits no thread, no lock and no raised limit.
+    let keeper = keeper::start(&scratch)?;
+    let files = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+
+    let _lock = tunefork_store::lock_folder(&options.state)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let entered = runtime.enter();
+    let tasks = tokio::task::LocalSet::new();
+    let ended = tasks.block_on(&runtime, work(options, boot, folders, keeper));
+    drop((tasks, entered));
+    runtime.shutdown_background();
+    keeper::end_all(&scratch);
+    ended
+}
+
+async fn work(options: Options, boot: u64, folders: Folders, keeper: UnixStream) -> Result<()> {
+    let (mut term, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_end = async || {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let mut owner_gone = std::pin::pin!(end_of_stdin(options.end_with_stdin));
+    let (agent, control) = tokio::select! {
+        started = start(&options, boot, folders, keeper) => started?,
+        () = told_to_end() => return Ok(()),
+        () = &mut owner_gone => return Ok(()),
+    };
+    let context = &agent.context;
+    let listener = tokio::net::UnixListener::bind(context.object_socket())?;
+    let signals = async {
+        told_to_end().await;
+        agent.leave("its worker was told to shut down");
+        told_to_end().await;
+    };
+    let ended = tokio::select! {
+        ended = link::hold(control, &agent, options.end_without_head) => ended,
+        () = signals => Err(anyhow!("told a second time to shut down, the worker has killed its trials")),
+        () = owner_gone => Ok(()),
+        () = context.keeper.gone() => Err(anyhow!("the worker's helper process, tunefork-keeper, was killed")),
+        () = objects::serve(listener, agent.clone()) => Ok(()),
+        () = agent.keep_house() => Ok(()),
+        () = agent.relieve_pressure() => Err(anyhow!("the memory watch has stopped")),
+    };
+    context.pool.retire(context, |_| true);
+    let _ = tokio::time::timeout(CLEAN_UP_TIME, context.pool.has_retired()).await;
+    ended
+}
+
+async fn start(
+    options: &Options,
+    boot: u64,
+    folders: Folders,
+    keeper: UnixStream,
+) -> Result<(Rc<Agent>, tunefork_proto::access::Connection)> {
+    let began = Instant::now();
+    let token = Token::read(&options.token_file)?;
+    folders.create().map_err(|error| {
+        anyhow!("cannot create {} and {}: {error}", folders.work.display(), folders.temp.display())
+    })?;
+    let store = Store::open(options.state.join("objects"), options.link_objects.clone())?;
+
+    let cgroups = Cgroups::of_this_process();
+    let job = slurm::Job::read(|name| env::var(name).ok());
+    let visible = env::var("CUDA_VISIBLE_DEVICES").ok();
+    let gpus = Gpus::find(options.gpus.clone().map(|list| list.0), visible.as_deref(), job.is_some());
+    let capacity = machine::capacity(options, &cgroups, job.as_ref(), gpus.list.clone());
+    let subtree = cgroups.delegated(&procfs::tree(std::process::id() as i32));
+    // A worker that ends with its driver has no time of its own: there is nowhere else for trials to go.
+    let wall_time = match job.filter(|_| options.wall_time.is_none() && !options.end_with_stdin) {
+        Some(job) => job.time_left().await,
+        None => options.wall_time,
+    };
+    tracing::info!(
+        "offering {} CPU, {} of memory and {} GPU; measuring through {}",
+        capacity.cpu,
+        capacity.memory,
+        capacity.gpus.len(),
+        if subtree.is_some() { "a delegated cgroup" } else { "/proc" }
+    );
+
+    let control = link::connect(&options.head, &token, options.end_without_head).await?;
+    let data = link::connect(&options.head, &token, options.end_without_head).await?;
+    let keeper = Inlet::new(keeper.into(), Interest::READABLE | Interest::WRITABLE)?;
+    let (outlet, is_in_memory) = (keeper.outlet(), is_in_memory(store.folder()));
+    let context = Context {
+        keeper: Parent::new(keeper, outlet),
+        cache: Cache::new(Remote::new(store, data), options.cache)?,
+        outbox: Default::default(),
+        templates: Default::default(),
+        pool: Default::default(),
+        kills: KernelKills::new(cgroups.clone()).into(),
+        watch: Watch::start(capacity.memory, cgroups, gpus, !is_in_memory)?,
+        cgroup: subtree,
+        folders,
+        variables: env::vars_os().collect(),
+        python: options.python.clone().unwrap_or_else(environment::own_python),
+        has_gpus: !capacity.gpus.is_empty(),
+        last_serial: 0.into(),
+    };
+    let hostname = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let offer = Offer {
+        id: identity(&options.state)?,
+        boot,
+        name: options.name.clone().unwrap_or_else(|| hostname.clone()),
+        hostname,
+        ip: own_address(&options.head).unwrap_or_else(|| "127.0.0.1".into()),
+        capacity,
+        machine: options.machine.clone(),
+    };
+    let leaves_at = wall_time.map(|time| began + time - HAND_OVER_TIME.min(time / 10));
+    Ok((Rc::new(Agent::new(context, offer, leaves_at)), control))
+}
+
+async fn end_of_stdin(is_wanted: bool) {
+    if is_wanted {
+        crate::blocking(|| drop(std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))).await;
+    } else {
+        std::future::pending().await
+    }
+}
+
+fn identity(state: &Path) -> Result<WorkerId> {
+    let file = state.join("id");
+    if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()) {
+        return Ok(id);
+    }
+    let id = WorkerId(rand::random());
+    fs::write(&file, format!("{id}\n"))
+        .map_err(|error| anyhow!("cannot write {}: {error}", file.display()))?;
+    Ok(id)
+}
+
+/// This machine's address on the way to the head. Connecting a UDP socket only looks the route up.
+fn own_address(head: &Address) -> Option<String> {
+    head.to_string().to_socket_addrs().ok()?.find_map(|head| {
+        let socket = UdpSocket::bind(if head.is_ipv4() { "0.0.0.0:0" } else { "[::]:0" }).ok()?;
+        socket.connect(head).ok()?;
+        Some(socket.local_addr().ok()?.ip().to_string())
+    })
+}
+
+fn is_in_memory(folder: &Path) -> bool {
+    const TMPFS: u32 = 0x0102_1994;
+    rustix::fs::statfs(folder).is_ok_and(|system| u32::try_from(system.f_type) == Ok(TMPFS))
+}
