@@ -12,7 +12,6 @@ mod state;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
@@ -65,23 +64,24 @@ struct Flags {
 }
 
 #[tokio::main(worker_threads = 4)]
-async fn main() -> ExitCode {
+async fn main() {
     let flags = Flags::parse();
     tracing_subscriber::fmt().with_max_level(flags.log).with_target(false).with_writer(std::io::stderr).init();
     if flags.end_with_stdin {
         std::thread::spawn(|| {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            std::process::exit(0);
+            exit(0);
         });
     }
     // Whatever was acknowledged is on disk, so there is nothing to save on the way out.
-    match serve(flags).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    let served = serve(flags).await.inspect_err(|error| eprintln!("error: {error:#}"));
+    exit(served.is_err().into())
+}
+
+/// Ends the process at once. Destructors, the runtime's and RocksDB's, would race with the loop's thread.
+fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` takes no pointers and does not return.
+    unsafe { libc::_exit(status) }
 }
 
 async fn serve(flags: Flags) -> anyhow::Result<()> {

@@ -17,6 +17,8 @@ def _main_module(script: str) -> tuple[types.ModuleType, str]:
     main = types.ModuleType("__main__")
     loader = SourceFileLoader("__main__", file)
     vars(main).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
+    if sys.version_info < (3, 14):
+        main.__annotations__ = {}
     return main, os.path.dirname(os.path.realpath(file))
 
 
@@ -48,6 +50,8 @@ def _run(arguments: list[str]) -> None:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         sys.excepthook = lambda *_: None
         raise
+    if "TUNEFORK_ESTIMATE" in os.environ:
+        sys.exit("tunefork estimate: the script ended without calling Tuner.fit(), so there is no estimate")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,11 @@ const COUNTERS: [&str; 5] = [
     "iterations_since_restore",
 ];
 
+fn reported_keys(metrics: &Value) -> Vec<String> {
+    let keys = metrics.flat().into_iter().map(|(key, _)| key);
+    keys.filter(|key| !COUNTERS.contains(&key.as_str())).take(100).collect()
+}
+
 impl Experiment {
     /// Whether this is the trial's present attempt, and on that worker.
     pub fn is_current(&self, worker: WorkerId, attempt: AttemptId) -> bool {
@@ -73,7 +78,10 @@ impl Experiment {
         if stopped || !matches!(trial.record.state, TrialState::Running | TrialState::Ending(_)) {
             return;
         }
-        let attempt = trial.record.attempts;
+        let (attempt, is_first) = (trial.record.attempts, trial.last.is_none());
+        if is_first {
+            self.check_stop_keys(&report.metrics);
+        }
         self.needs.saw(report.peak_memory);
         if report.ignored_checkpoint {
             self.learn_ignores_checkpoints(number, ledger);
@@ -96,11 +104,20 @@ impl Experiment {
 
     fn missing_metric(&self, metrics: &Value) -> Option<Ending> {
         let metric = self.spec.required_metrics.iter().find(|metric| metrics.get(metric).is_none())?;
-        let keys =
-            metrics.flat().into_iter().map(|(key, _)| key).filter(|key| !COUNTERS.contains(&key.as_str()));
-        let reported: Vec<String> = keys.take(100).collect();
+        let reported = reported_keys(metrics);
         // A bare `done=True` is a way to end, not a result.
         (reported != ["done"]).then(|| Ending::MissingMetric { metric: metric.clone(), reported })
+    }
+
+    /// A mistyped key would let trials run for ever.
+    fn check_stop_keys(&mut self, metrics: &Value) {
+        if let Some(key) = self.spec.stop.keys().find(|key| *key != "done" && metrics.get(key).is_none()) {
+            let text = format!(
+                "the stop criterion `{key}` is not in a trial's first result, whose keys are: {}",
+                reported_keys(metrics).join(", ")
+            );
+            self.notice("stop-key", text);
+        }
     }
 
     fn criterion(&self, metrics: &Value) -> Option<End> {

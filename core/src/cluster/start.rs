@@ -81,6 +81,11 @@ impl Experiment {
         experiment.record.total_trials = total.map(|total| total.max(experiment.index.created));
         experiment.push(Entry::Put(Record::Spec(Box::new(spec))));
         experiment.save_record();
+        for (number, warning) in
+            experiment.spec.search.warnings(&experiment.spec.space).into_iter().enumerate()
+        {
+            experiment.notice(&format!("search-{number}"), warning);
+        }
         experiment.forget_attempts(until, ledger);
         if !resume_unfinished {
             let unfinished = experiment.trials.keys().filter(|number| revived.binary_search(number).is_err());

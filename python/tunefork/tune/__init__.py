@@ -5,6 +5,7 @@ from tunefork._trainable import Trainable
 from tunefork._trial.session import TuneContext, get_checkpoint, get_context, report
 from tunefork.tune import experiment, logger, schedulers, search, stopper
 from tunefork.tune._configs import CheckpointConfig, FailureConfig, RunConfig, SyncConfig, TuneConfig
+from tunefork.tune._estimate import Estimate, estimate
 from tunefork.tune._result import Result
 from tunefork.tune._wrappers import register_trainable, with_parameters, with_resources
 from tunefork.tune.callback import Callback
@@ -35,6 +36,7 @@ __all__ = [
     "Callback",
     "Checkpoint",
     "CheckpointConfig",
+    "Estimate",
     "FailureConfig",
     "PlacementGroupFactory",
     "Result",
@@ -50,6 +52,7 @@ __all__ = [
     "choice",
     "create_scheduler",
     "create_searcher",
+    "estimate",
     "experiment",
     "get_checkpoint",
     "get_context",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tunefork import _runtime
-from tunefork.tune import _wrappers
+from tunefork.tune import _estimate, _wrappers
 from tunefork.tune._configs import RunConfig, TuneConfig, _checked_copy
 from tunefork.tune._result import local_path
 from tunefork.tune.result_grid import ResultGrid
@@ -49,6 +49,7 @@ class Tuner:
         from tunefork.tune._driver import running
 
         plan = self._plan()
+        _estimate.instead_of_fit(plan)
         try:
             return running.run(plan)
         finally:

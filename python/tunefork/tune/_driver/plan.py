@@ -42,6 +42,8 @@ class Plan:
     restored: Stored | None = None
     saved: dict[str, Any] = field(default_factory=dict)
     """What each file of hooks held, after a restore."""
+    is_kept: bool = True
+    """Whether its folder outlives the run, and so can be restored."""
     results: ResultGrid | None = None
     """Set once the run has ended, even if it then raises."""
 

@@ -32,7 +32,7 @@ def run(plan: Plan) -> ResultGrid:
         results = plan.results = ResultGrid(running.folder)
         _write_pickles(results, with_params=plan.options["result_files"])
         driver.console.end(results)
-        if ended["restorable"] or driver.error:
+        if plan.is_kept and (ended["restorable"] or driver.error):
             console.alert(f"To continue: tune.Tuner.restore({results.experiment_path!r}, trainable).fit()")
     if driver.error:
         raise driver.error
