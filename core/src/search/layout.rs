@@ -4,8 +4,9 @@
 
 use indexmap::IndexMap;
 
+use super::walk::{Source, Walk};
 use super::{Point, Proposal};
-use crate::space::{Range, Space, flat_key, pick};
+use crate::space::{Range, Space, flat_key};
 use crate::value::Value;
 
 pub(super) struct Layout {
@@ -60,6 +61,7 @@ pub(super) enum Shape {
         form: Form,
         parts: Box<IndexMap<String, Node>>,
         axes: Vec<usize>,
+        /// The numbers of the domains inside it.
         dims: std::ops::Range<usize>,
     },
 }
@@ -69,35 +71,6 @@ pub(super) enum Form {
     Map,
     List,
     Tuple,
-}
-
-/// Where the values of the domains come from.
-#[derive(Clone, Copy)]
-pub(super) enum Source<'a> {
-    /// 64 bits for each domain's number.
-    Draws(&'a dyn Fn(usize) -> u64),
-    /// Sorted by domain.
-    Point(&'a Point),
-}
-
-impl Source<'_> {
-    fn stored(point: &Point, dim: usize) -> f64 {
-        point.0.binary_search_by_key(&dim, |(dim, _)| *dim as usize).map_or(0.0, |at| point.0[at].1)
-    }
-
-    fn number(self, dim: usize, range: &Range) -> Value {
-        match self {
-            Self::Draws(bits) => range.draw(bits(dim)),
-            Self::Point(point) => range.nearest(Self::stored(point, dim)),
-        }
-    }
-
-    fn option(self, dim: usize, options: usize) -> usize {
-        match self {
-            Self::Draws(bits) => pick(bits(dim), options),
-            Self::Point(point) => (Self::stored(point, dim) as usize).min(options - 1),
-        }
-    }
 }
 
 impl Layout {
@@ -264,7 +237,7 @@ pub(super) fn part_of<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
     }
 }
 
-fn running_total(counts: impl Iterator<Item = Option<u64>>) -> Option<Vec<u64>> {
+pub(super) fn running_total(counts: impl Iterator<Item = Option<u64>>) -> Option<Vec<u64>> {
     let mut total = 0u64;
     counts
         .map(|count| {
@@ -282,85 +255,4 @@ fn is_ordered(options: &[Space]) -> bool {
     options.iter().map(number).collect::<Option<Vec<f64>>>().is_some_and(|numbers| {
         numbers.len() > 2 && (numbers.is_sorted_by(|a, b| a < b) || numbers.is_sorted_by(|a, b| a > b))
     })
-}
-
-/// One pass over the tree, which notes the domains on its way.
-struct Walk<'a> {
-    source: Source<'a>,
-    point: Vec<(u32, f64)>,
-    /// Domains that were given a value from outside them. They have no coordinate.
-    strays: Vec<usize>,
-    /// Domains that were given no value.
-    drawn: Vec<usize>,
-}
-
-impl<'a> Walk<'a> {
-    fn new(source: Source<'a>) -> Self {
-        Self { source, point: Vec::new(), strays: Vec::new(), drawn: Vec::new() }
-    }
-
-    fn visit(&mut self, dim: usize, given: Option<&Value>, coordinate: Option<f64>) {
-        match coordinate {
-            Some(coordinate) => self.point.push((dim as u32, coordinate)),
-            None => self.strays.push(dim),
-        }
-        if given.is_none() {
-            self.drawn.push(dim);
-        }
-    }
-
-    fn value(&mut self, node: &Node, given: Option<&Value>, mut grid_point: u64) -> Value {
-        match (&node.shape, given) {
-            (Shape::Const(value), _) => given.unwrap_or(value).clone(),
-            (Shape::Range { dim, range }, _) => {
-                let value = given.cloned().unwrap_or_else(|| self.source.number(*dim, range));
-                self.visit(*dim, given, value.as_f64().filter(|number| range.holds(*number)));
-                value
-            }
-            (Shape::Choice { dim, options } | Shape::Grid { dim, options, .. }, Some(value)) => {
-                let index = super::given::option_for(options, value);
-                self.visit(*dim, given, index.map(|index| index as f64));
-                index.map_or_else(|| value.clone(), |index| self.value(&options[index], given, grid_point))
-            }
-            (Shape::Choice { dim, options }, None) => {
-                let index = self.source.option(*dim, options.len());
-                self.visit(*dim, given, Some(index as f64));
-                self.value(&options[index], None, grid_point)
-            }
-            (Shape::Grid { dim, options, ends }, None) => {
-                let drawn;
-                let ends = match ends {
-                    Some(ends) => ends,
-                    None => {
-                        drawn = running_total(
-                            options.iter().map(|option| Some(option.points(None, self.source))),
-                        );
-                        drawn.as_deref().unwrap_or_default()
-                    }
-                };
-                let index = ends.partition_point(|end| *end <= grid_point).min(options.len() - 1);
-                self.visit(*dim, given, Some(index as f64));
-                self.value(&options[index], None, grid_point - ends[..index].last().unwrap_or(&0))
-            }
-            (Shape::Group { dims, .. }, Some(value)) if !node.opens(value) => {
-                self.strays.extend(dims.clone().take(1));
-                value.clone()
-            }
-            (Shape::Group { form, parts, axes, .. }, _) => {
-                let mut values = vec![Value::Null; parts.len()];
-                for &axis in axes {
-                    let (name, part) = parts.get_index(axis).expect("an axis is the index of a part");
-                    let given = given.and_then(|value| part_of(value, name));
-                    let points = part.points(given, self.source);
-                    values[axis] = self.value(part, given, grid_point % points);
-                    grid_point /= points;
-                }
-                match form {
-                    Form::Map => parts.keys().zip(values).collect(),
-                    Form::List => Value::List(values),
-                    Form::Tuple => Value::Tuple(values),
-                }
-            }
-        }
-    }
 }

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::cube::{Cube, Row};
 use super::history::{Evidence, History, Id};
-use super::layout::Source;
 use super::noise::{self, Dice};
 use super::sweep::Sweep;
+use super::walk::Source;
 use super::{Observation, Point, Prior, Searcher, Suggestion};
 use crate::ids::TrialNo;
 use crate::space::Space;

@@ -15,6 +15,7 @@ mod pareto;
 mod repeat;
 mod sweep;
 mod tpe;
+mod walk;
 
 use std::collections::BTreeSet;
 
@@ -30,6 +31,9 @@ use crate::reason::Invalid;
 use crate::space::Space;
 use crate::spec::Objective;
 use crate::value::Value;
+
+/// How many results a model waits for, unless told otherwise.
+const STARTUP: u32 = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -52,7 +56,7 @@ pub enum Algorithm {
         constant_grid: bool,
     },
     Sobol,
-    /// `startup` trials come before the model is used; `None` is the default.
+    /// `startup` trials end before the model is used; `None` is the default.
     Tpe {
         startup: Option<u32>,
     },
@@ -131,6 +135,7 @@ pub trait Searcher: Send {
     /// only a later `Started` does.
     fn suggest(&mut self, trial: TrialNo) -> Suggestion;
 
+    /// Trials may be told in any order, but one trial's observations come in the order in which they happened.
     fn observe(&mut self, observation: Observation);
 }
 
@@ -140,15 +145,10 @@ impl SearchSpec {
         let sweep = self.sweep(space)?;
         let searcher: Box<dyn Searcher> = match self.algorithm {
             Algorithm::Random { .. } | Algorithm::Sobol => Box::new(sweep),
-            Algorithm::Tpe { startup } => Box::new(self.learner(
-                "TPE",
-                tpe::choose,
-                startup.unwrap_or((10.0_f64) as u32),
-                sweep,
-                objectives,
-            )?),
+            Algorithm::Tpe { startup } => {
+                Box::new(self.learner("TPE", tpe::choose, startup, sweep, objectives)?)
+            }
             Algorithm::GaussianProcess { startup } => {
-                let startup = startup.unwrap_or((8.0_f64) as u32);
                 Box::new(self.learner("the Gaussian process", gp::choose, startup, sweep, objectives)?)
             }
             Algorithm::Driver => {
@@ -219,7 +219,7 @@ impl SearchSpec {
         &self,
         name: &str,
         model: Model,
-        startup: u32,
+        startup: Option<u32>,
         sweep: Sweep,
         objectives: &[Objective],
     ) -> Result<Learner, Invalid> {
@@ -233,6 +233,7 @@ impl SearchSpec {
                 "{name} has no metric to learn from\n\nhint: set a metric and a mode"
             )));
         }
-        Ok(Learner::new(model, startup as usize, sweep, objectives, &self.prior, self.seed))
+        let startup = startup.unwrap_or(STARTUP) as usize;
+        Ok(Learner::new(model, startup, sweep, objectives, &self.prior, self.seed))
     }
 }

@@ -52,6 +52,16 @@ impl Dice {
         pick(self.bits(), count)
     }
 
+    /// An index, with the chances given by weights that sum to 1.
+    pub fn weighted(&mut self, weights: &[f64]) -> usize {
+        let mut left = self.unit();
+        let passed = weights.iter().position(|weight| {
+            left -= weight;
+            left < 0.0
+        });
+        passed.unwrap_or(0)
+    }
+
     /// Standard normal, by the Box-Muller transform.
     pub fn normal(&mut self) -> f64 {
         (-2.0 * libm::log(self.unit())).sqrt() * libm::cos(std::f64::consts::TAU * self.unit())

@@ -57,9 +57,9 @@ fn peel<S: AsRef<[f64]>>(scores: &[S], rest: &mut Vec<usize>) -> Vec<usize> {
 
 /// Sorts a front by falling crowding distance, so that its ends and its thin stretches come first.
 fn by_room(scores: &[&[f64]], front: Vec<usize>) -> Vec<usize> {
-    let objectives = scores[front[0]].len();
+    let objectives = scores[front[0]].iter().enumerate();
     let mut members: Vec<(f64, usize)> = front.into_iter().map(|index| (0.0, index)).collect();
-    for objective in 0..objectives {
+    for (objective, _) in objectives {
         // Halved, so that differences cannot overflow.
         let score = |member: &(f64, usize)| scores[member.1][objective] / 2.0;
         members.sort_by(|a, b| score(a).total_cmp(&score(b)));

@@ -1,6 +1,7 @@
 //! Searchers that learn nothing: the first points, then random or Sobol draws, each sample over the whole grid.
 
-use super::layout::{Kind, Layout, Source};
+use super::layout::{Kind, Layout};
+use super::walk::Source;
 use super::{Observation, Proposal, Searcher, Suggestion, given, noise};
 use crate::ids::TrialNo;
 use crate::reason::Invalid;

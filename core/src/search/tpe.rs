@@ -1,4 +1,4 @@
-//! The tree-structured Parzen estimator: draw candidates near the best trials, and take the one that is most
+//! The tree-structured Parzen estimator: draw candidates near the leading trials, and take the one that is most
 //! likely under their density relative to that of all the others.
 //!
 //! Each trial is one kernel over all domains, so parameters that are good together are drawn together.
@@ -11,10 +11,23 @@ use super::history::Evidence;
 use super::noise::Dice;
 use super::pareto;
 
-pub(super) const STARTUP: u32 = 10;
-
+/// One in so many results leads, up to [`MOST_LEADERS`].
+const RESULTS_PER_LEADER: usize = 10;
+const MOST_LEADERS: usize = 25;
+const CANDIDATES: usize = 24;
 /// If every candidate has been tried, draw again, further out, up to so many times.
 const ROUNDS: i32 = 6;
+
+/// A kernel is this share of the leaders' spread wide, and at most [`WIDEST`].
+const SPREAD: f64 = 0.8;
+const WIDEST: f64 = 0.3;
+/// It is at least this wide after ten results; that floor falls with their number to the power [`NARROWING`].
+const NARROWEST: f64 = 0.15;
+const NARROWING: f64 = 0.7;
+/// The least chance that a kernel draws an unordered option at random.
+const LEAST_CHANCE: f64 = 0.1;
+/// The weight of the uniform density beside the leaders' kernels, which weigh 1 together.
+const UNIFORM: f64 = 0.1;
 
 pub(super) fn choose(
     cube: &Cube,
@@ -24,38 +37,26 @@ pub(super) fn choose(
 ) -> Option<Row> {
     let ended = &evidence.ended;
     let scores: Vec<&[f64]> = ended.iter().map(|outcome| outcome.scores).collect();
-    let count = (((0.15_f64) * ended.len() as f64).ceil() as usize).clamp(2, (25.0_f64) as usize);
-    let leaders = pareto::leaders(&scores, count);
-    let good: Vec<&[f64]> = leaders.iter().map(|&index| ended[index].row).collect();
-    let mut is_leader = vec![false; ended.len()];
-    leaders.iter().for_each(|&index| is_leader[index] = true);
-    let others = ended.iter().zip(is_leader).filter(|(_, leads)| !leads).map(|(outcome, _)| outcome.row);
+    let objectives = scores[0].len();
+    let count = (objectives * ended.len()).div_ceil(RESULTS_PER_LEADER).clamp(2, MOST_LEADERS);
+    let leading = pareto::leaders(&scores, count);
+    let leaders: Vec<&[f64]> = leading.iter().map(|&index| ended[index].row).collect();
+    let others = (0..ended.len()).filter(|index| !leading.contains(index)).map(|index| ended[index].row);
     let others: Vec<&[f64]> = others.chain(evidence.running.iter().copied()).collect();
 
-    let decay = if scores[0].len() == 1 { (1.0_f64) } else { 0.5 };
-    let mut weights: Vec<f64> = (1..=good.len()).map(|rank| libm::pow(rank as f64, -decay)).collect();
-    let total: f64 = weights.iter().sum();
-    weights.iter_mut().for_each(|weight| *weight /= total);
-    let widths = widths(cube, &good, &weights, ended.len());
-    let wider: Vec<f64> = widths
-        .iter()
-        .zip(&cube.axes)
-        .map(|(w, a)| if matches!(a.scale, Scale::Ordered(_)) { w * (1.0_f64) } else { *w })
-        .collect();
-    let likely = Density::new(cube, &good, &weights, &widths, (0.1_f64));
-    let crowded = Density::new(
-        cube,
-        &others,
-        &vec![1.0 / others.len() as f64; others.len()],
-        &wider,
-        (1.0_f64) / (1 + others.len()) as f64,
-    );
+    let weights = by_rank(leaders.len(), objectives);
+    let widths: Vec<f64> =
+        (0..cube.axes.len()).map(|dim| width(cube, dim, &leaders, &weights, ended.len())).collect();
+    let likely =
+        Density::new(cube, &widths, &leaders, weights.iter().map(|weight| libm::log(*weight)), UNIFORM);
+    // Only the ratio's order matters, so this one need not sum to 1.
+    let crowded = Density::new(cube, &widths, &others, others.iter().map(|_| 0.0), 1.0);
 
     (0..ROUNDS).find_map(|round| {
-        let reach = (1.0_f64) * 1.5f64.powi(round);
-        let mut candidates: Vec<(f64, Row)> = (0..(24.0_f64) as usize)
+        let reach = libm::pow(1.5, round.into());
+        let mut candidates: Vec<(f32, Row)> = (0..CANDIDATES)
             .map(|_| {
-                let row = near(cube, good[weighted(&weights, dice)], &widths, reach, dice);
+                let row = near(cube, leaders[dice.weighted(&weights)], &widths, reach, dice);
                 (likely.ln_at(&row) - crowded.ln_at(&row), row)
             })
             .collect();
@@ -64,41 +65,29 @@ pub(super) fn choose(
     })
 }
 
-/// Each domain's kernel: a standard deviation if it is ordered, else the chance of a random option.
-fn widths(cube: &Cube, good: &[&[f64]], weights: &[f64], trials: usize) -> Vec<f64> {
-    let dims = good[0].iter().filter(|number| !number.is_nan()).count() as f64;
-    let floor =
-        (0.1_f64) * libm::pow(10.0 / trials as f64, (0.7_f64) * libm::pow(5.0 / dims, (0.0_f64))).min(1.0);
-    let width = |(dim, axis): (usize, &super::cube::Axis)| {
-        let active =
-            || good.iter().zip(weights).map(|(row, weight)| (row[dim], *weight)).filter(|(x, _)| !x.is_nan());
-        match axis.scale {
-            Scale::Options(options) => {
-                (options as f64 / (options as f64 + (1.0_f64) * active().count() as f64)).max((0.1_f64))
-            }
-            Scale::Ordered(_) => {
-                let Some((best, _)) = active().next() else { return 0.3 };
-                let mass: f64 = active().map(|(_, weight)| weight).sum();
-                let mean = active().map(|(x, weight)| x * weight).sum::<f64>() / mass;
-                let variance = active().map(|(x, weight)| (x - mean).powi(2) * weight).sum::<f64>() / mass;
-                let floor = floor * libm::pow(mass, -(0.5_f64));
-                ((0.6_f64) * libm::pow(5.0 / dims, (0.0_f64)) * variance.sqrt())
-                    .max(floor)
-                    .min(0.3)
-                    .max((0.5_f64) * axis.cell(best))
-            }
-        }
-    };
-    cube.axes.iter().enumerate().map(width).collect()
+/// Weights that sum to 1 and fall with rank. With more objectives, rank says less, and they fall more slowly.
+fn by_rank(count: usize, objectives: usize) -> Vec<f64> {
+    let weights = (1..=count).map(|rank| libm::pow(rank as f64, -1.0 / objectives as f64));
+    let total: f64 = weights.clone().sum();
+    weights.map(|weight| weight / total).collect()
 }
 
-fn weighted(weights: &[f64], dice: &mut Dice) -> usize {
-    let mut left = dice.unit();
-    let passed = weights.iter().position(|weight| {
-        left -= weight;
-        left < 0.0
-    });
-    passed.unwrap_or(0)
+/// The kernel along one domain: a standard deviation if it is ordered, else the chance of a random option.
+fn width(cube: &Cube, dim: usize, leaders: &[&[f64]], weights: &[f64], results: usize) -> f64 {
+    let numbers = leaders.iter().map(|row| row[dim]).zip(weights.iter().copied());
+    let active: Vec<(f64, f64)> = numbers.filter(|(number, _)| !number.is_nan()).collect();
+    let axis = &cube.axes[dim];
+    if let Scale::Options(options) = axis.scale {
+        return (options as f64 / (options + active.len()) as f64).max(LEAST_CHANCE);
+    }
+    let Some(&(best, _)) = active.first() else { return WIDEST };
+    let mass: f64 = active.iter().map(|(_, weight)| weight).sum();
+    let mean = active.iter().map(|(number, weight)| number * weight).sum::<f64>() / mass;
+    let variance =
+        active.iter().map(|(number, weight)| (number - mean) * (number - mean) * weight).sum::<f64>() / mass;
+    let floor = NARROWEST * libm::pow(10.0 / results as f64, NARROWING).min(1.0);
+    // However narrow, it must reach the next integer or step.
+    (SPREAD * variance.sqrt()).clamp(floor, WIDEST).max(axis.cell(best) / 2.0)
 }
 
 /// A draw from the kernel at `centre`, widened by `reach`.
@@ -107,9 +96,6 @@ fn near(cube: &Cube, centre: &[f64], widths: &[f64], reach: f64, dice: &mut Dice
         Scale::Options(_) if dice.unit() < reach * widths[dim] => f64::NAN,
         Scale::Options(_) => centre[dim],
         Scale::Ordered(_) => {
-            if dice.unit() < (0.0_f64) {
-                return f64::NAN;
-            }
             let drawn = centre[dim] + reach * widths[dim] * dice.normal();
             // Folded back at the bounds, so that draws do not pile up on them.
             1.0 - (1.0 - drawn.abs()).abs()
@@ -128,14 +114,20 @@ struct Density<'a> {
 }
 
 impl<'a> Density<'a> {
-    fn new(cube: &'a Cube, rows: &[&[f64]], weights: &[f64], widths: &'a [f64], uniform: f64) -> Self {
+    fn new(
+        cube: &'a Cube,
+        widths: &'a [f64],
+        rows: &[&[f64]],
+        ln_weights: impl Iterator<Item = f64>,
+        uniform: f64,
+    ) -> Self {
         let columns =
             (0..cube.axes.len()).map(|dim| rows.iter().map(|row| row[dim] as f32).collect()).collect();
-        let ln_weights = weights.iter().map(|weight| libm::logf(*weight as f32)).collect();
+        let ln_weights = ln_weights.map(|weight| weight as f32).collect();
         Self { cube, widths, columns, ln_weights, ln_uniform: libm::log(uniform) as f32 }
     }
 
-    fn ln_at(&self, row: &[f64]) -> f64 {
+    fn ln_at(&self, row: &[f64]) -> f32 {
         let mut terms = self.ln_weights.clone();
         for (dim, &number) in row.iter().enumerate().filter(|(_, number)| !number.is_nan()) {
             let (number, width) = (number as f32, self.widths[dim]);
@@ -159,7 +151,8 @@ impl<'a> Density<'a> {
             }
         }
         let top = terms.iter().fold(self.ln_uniform, |top, &term| if term > top { term } else { top });
+        // Most kernels are far away, and skipping their exponentials saves most of the time.
         let notable = terms.iter().chain([&self.ln_uniform]).filter(|&&term| term > top - 10.0);
-        f64::from(top + libm::logf(notable.map(|term| libm::expf(term - top)).sum()))
+        top + libm::logf(notable.map(|term| libm::expf(term - top)).sum())
     }
 }

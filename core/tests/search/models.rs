@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use tunefork_core::ids::TrialNo;
-use tunefork_core::search::{Algorithm, Observation, Prior, Repeat, SearchSpec, pareto_front};
+use tunefork_core::search::{Algorithm, Observation, Point, Prior, Repeat, SearchSpec, pareto_front};
 use tunefork_core::space::Space;
 use tunefork_core::value::Value;
 
@@ -96,23 +96,19 @@ fn the_last_untried_config_among_many_is_found() {
 }
 
 #[test]
-fn running_trials_push_suggestions_elsewhere() {
-    for model in MODELS {
-        let spec = SearchSpec { prior: priors(&square(), 10, closeness), ..spec(model.clone()) };
-        let (mut aware, mut blind) = (Run::new(&spec, &square()), Run::new(&spec, &square()));
-        let aware: Vec<_> = (0..12).map(|_| aware.start().1.config).collect();
-        let blind: Vec<_> = (0..12).map(|trial| blind.suggest(trial).config).collect();
-        let spacing = |configs: &[Value]| {
-            let apart = |a, b| (number(a, "x") - number(b, "x")).hypot(number(a, "y") - number(b, "y"));
-            let nearest = |a| configs.iter().filter(|b| *b != a).map(|b| apart(a, b)).fold(1.0, f64::min);
-            median(configs.iter().map(nearest))
-        };
-        assert!(
-            spacing(&aware) > 1.5 * spacing(&blind),
-            "{model:?}: {} {}",
-            spacing(&aware),
-            spacing(&blind)
-        );
+fn running_trials_push_suggestions_to_the_other_peak() {
+    let space = map([("x", uniform(0.0, 1.0))]);
+    let result =
+        |x: f64| Prior { config: value!({"x": x}), metrics: value!({"m0": -((x - 0.5).abs() - 0.25).abs()}) };
+    let prior = [0.0, 0.1, 0.21, 0.35, 0.5, 0.65, 0.79, 0.9, 1.0].map(result).to_vec();
+    for (model, busy) in MODELS.iter().flat_map(|model| [(model, 0.25), (model, 0.75)]) {
+        let mut run = Run::new(&SearchSpec { prior: prior.clone(), ..spec(model.clone()) }, &space);
+        for trial in 0..5 {
+            let point = Point(vec![(0, busy + 0.03 * (trial as f64 - 2.0))]);
+            run.observe(Observation::Started { trial: TrialNo(trial), point });
+        }
+        let next = median((5..12).map(|trial| number(&run.suggest(trial).config, "x")));
+        assert!((next - (1.0 - busy)).abs() < 0.15, "{model:?} chose {next} with {busy} busy");
     }
 }
 

@@ -9,11 +9,22 @@ use super::history::{Evidence, Outcome};
 use super::noise::Dice;
 use crate::space::normal;
 
-pub(super) const STARTUP: u32 = 8;
-
 /// Fitting is cubic, so it uses at most so many results: the best half of that number, then the newest.
 const MOST_RESULTS: usize = 128;
 const MOST_RUNNING: usize = 64;
+/// Ground far from every result is expected to score so many standard deviations below their mean. Without
+/// this, a small budget goes to the corners of the space.
+const PESSIMISM: f64 = 1.5;
+/// A result counts as at most so many typical distances behind the best.
+const FURTHEST_BEHIND: f64 = 1e6;
+
+/// Half of the candidates are random, and half lie near one of the best few results. The best few candidates
+/// then climb, for so many moves per domain.
+const CANDIDATES: usize = 200;
+const NEAR_BEST: usize = 5;
+const CLIMBERS: usize = 3;
+const MOVES_PER_DOMAIN: usize = 20;
+const MOST_MOVES: usize = 400;
 
 pub(super) fn choose(
     cube: &Cube,
@@ -37,27 +48,38 @@ pub(super) fn choose(
     running.iter().for_each(|row| process.assume(row));
     let worth = |row: &[f64]| {
         let (mean, deviation) = process.predict(row);
-        ln_expected_improvement(mean - to_beat, deviation * (1.0_f64))
+        ln_expected_improvement(mean - to_beat, deviation)
     };
+    maximise(cube, &process, &rows, &worth, dice, is_new)
+}
 
+/// The untried row of greatest `worth` that a short search finds. `rows` starts with the best results.
+fn maximise(
+    cube: &Cube,
+    process: &Process<'_>,
+    rows: &[&[f64]],
+    worth: &dyn Fn(&[f64]) -> f64,
+    dice: &mut Dice,
+    is_new: &dyn Fn(&[f64]) -> bool,
+) -> Option<Row> {
     let mut starts: Vec<(f64, Row)> = Vec::new();
-    for at in 0..(200.0_f64) as usize {
+    for at in 0..CANDIDATES {
         let row = if at % 2 == 0 {
             cube.random(dice)
         } else {
-            let (centre, reach) = (rows[dice.below(rows.len().min(5))], libm::pow(0.02, dice.unit()));
-            nudge(cube, &process, centre, 0.5 * reach, dice)
+            let (centre, reach) = (rows[dice.below(rows.len().min(NEAR_BEST))], libm::pow(0.02, dice.unit()));
+            nudge(cube, process, centre, 0.5 * reach, dice)
         };
         if is_new(&row) {
             starts.push((worth(&row), row));
         }
     }
     starts.sort_by(|a, b| b.0.total_cmp(&a.0));
-    starts.truncate((3.0_f64) as usize);
+    starts.truncate(CLIMBERS);
     for (best, row) in &mut starts {
         let mut reach: f64 = 0.1;
-        for _ in 0..((20.0_f64) as usize * (cube.axes.len() + 1)).min(400) {
-            let moved = nudge(cube, &process, row, reach, dice);
+        for _ in 0..(MOVES_PER_DOMAIN * (cube.axes.len() + 1)).min(MOST_MOVES) {
+            let moved = nudge(cube, process, row, reach, dice);
             let value = worth(&moved);
             if value > *best && is_new(&moved) {
                 (*best, *row) = (value, moved);
@@ -94,8 +116,8 @@ fn shortfalls(ended: &[Outcome<'_>], objective: usize) -> Vec<f64> {
     let Some(worst) = behind.last() else {
         return ended.iter().map(|outcome| f64::from(outcome.failed())).collect();
     };
-    let typical = (1.0_f64) * behind[((0.5_f64) * behind.len() as f64) as usize];
-    let warped = |gap: f64| libm::log1p((gap.min(*worst) / typical).min((1e6_f64)));
+    let typical = behind[behind.len() / 2];
+    let warped = |gap: f64| libm::log1p((gap.min(*worst) / typical).min(FURTHEST_BEHIND) / 2.0);
     scores().map(|score| warped(best - score) / warped(*worst)).collect()
 }
 
@@ -103,8 +125,8 @@ fn shortfalls(ended: &[Outcome<'_>], objective: usize) -> Vec<f64> {
 fn standardised(merits: Vec<f64>) -> Option<Vec<f64>> {
     let count = merits.len() as f64;
     let mean = merits.iter().sum::<f64>() / count;
-    let deviation = (merits.iter().map(|merit| (merit - mean).powi(2)).sum::<f64>() / count).sqrt();
-    (deviation > 1e-14).then(|| merits.iter().map(|merit| (merit - mean) / deviation + (1.0_f64)).collect())
+    let deviation = (merits.iter().map(|merit| (merit - mean) * (merit - mean)).sum::<f64>() / count).sqrt();
+    (deviation > 1e-14).then(|| merits.iter().map(|merit| (merit - mean) / deviation + PESSIMISM).collect())
 }
 
 /// `centre` with some of its domains moved, each by about `reach` of its length scale.

@@ -3,6 +3,17 @@
 use super::cholesky::{Cholesky, dot};
 use crate::search::cube::{Cube, Scale};
 
+/// Log-normal priors, as (median, standard deviation of the logarithm). The median length scale is for one
+/// domain, and grows with the root of their number, as distances do.
+const LENGTH: (f64, f64) = (0.18, 0.8);
+const SIGNAL: (f64, f64) = (1.0, 1.0);
+const NOISE: (f64, f64) = (0.0025, 3.0);
+/// The fit stays within so many deviations of each median.
+const PRIOR_REACH: f64 = 3.5;
+const FITTING_STEPS: usize = 12;
+/// The squared distance between two unordered options, where a whole range is 1.
+const OPTION_GAP: f64 = 0.15;
+
 /// A row as the kernel reads it: an inactive domain sits mid-range, or at an option of its own.
 struct Input(Vec<f64>);
 
@@ -70,16 +81,16 @@ impl Kernel {
         slopes
     }
 
-    /// The most probable kernel under log-normal priors, by resilient propagation from their centres. It never
+    /// The most probable kernel under log-normal priors, by resilient propagation from their medians. It never
     /// starts from an earlier fit, which a rebuilt searcher would not have.
     fn fit(caps: Vec<f64>, inputs: &[Input], targets: &[f64]) -> Self {
-        let length = libm::log((0.3_f64) * libm::pow(caps.len() as f64, (0.5_f64)));
-        let mut priors = vec![(length, (0.8_f64)); caps.len()];
-        priors.extend([((0.0_f64), (1.0_f64)), ((-6.0_f64), (3.0_f64))]);
+        let length = (LENGTH.0 * (caps.len() as f64).sqrt(), LENGTH.1);
+        let priors = std::iter::repeat_n(length, caps.len()).chain([SIGNAL, NOISE]);
+        let priors: Vec<(f64, f64)> = priors.map(|(median, spread)| (libm::log(median), spread)).collect();
         let mut logs: Vec<f64> = priors.iter().map(|(centre, _)| *centre).collect();
         let mut steps: Vec<f64> = priors.iter().map(|(_, spread)| 0.3 * spread).collect();
         let mut before = vec![0.0; logs.len()];
-        for _ in 0..(12.0_f64) as usize {
+        for _ in 0..FITTING_STEPS {
             let slopes = Self::new(caps.clone(), &logs).slopes(inputs, targets);
             for (at, (centre, spread)) in priors.iter().enumerate() {
                 let slope = slopes[at] - (logs[at] - centre) / (spread * spread);
@@ -92,7 +103,7 @@ impl Kernel {
                     1.2
                 };
                 let moved = logs[at] + if slope > 0.0 { steps[at] } else { -steps[at] };
-                logs[at] = moved.clamp(centre - 4.0 * spread, centre + 4.0 * spread).max(-16.0);
+                logs[at] = moved.clamp(centre - PRIOR_REACH * spread, centre + PRIOR_REACH * spread);
                 before[at] = if turned { 0.0 } else { slope };
             }
         }
@@ -125,7 +136,7 @@ impl<'a> Process<'a> {
         let caps = cube
             .axes
             .iter()
-            .map(|axis| if matches!(axis.scale, Scale::Options(_)) { (0.4_f64) } else { 1.0 });
+            .map(|axis| if matches!(axis.scale, Scale::Options(_)) { OPTION_GAP } else { 1.0 });
         let kernel = Kernel::fit(caps.collect(), &inputs, targets);
         let mut factor = Cholesky::default();
         for (at, input) in inputs.iter().enumerate() {
@@ -152,5 +163,40 @@ impl<'a> Process<'a> {
     /// The length scale of a domain.
     pub fn length(&self, dim: usize) -> f64 {
         self.kernel.relevance[dim].sqrt().recip()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::search::noise::Dice;
+
+    fn ln_likelihood(kernel: &Kernel, inputs: &[Input], targets: &[f64]) -> f64 {
+        let mut factor = Cholesky::default();
+        let mut ln_determinant = 0.0;
+        for (at, input) in inputs.iter().enumerate() {
+            let covariances = kernel.covariances(&inputs[..at], input);
+            let explained = factor.forward(covariances.clone());
+            ln_determinant += (kernel.signal + kernel.noise - dot(&explained, &explained)).ln();
+            factor.push(covariances, kernel.signal + kernel.noise);
+        }
+        let whitened = factor.forward(targets.to_vec());
+        -0.5 * (dot(&whitened, &whitened) + ln_determinant)
+    }
+
+    #[test]
+    fn the_slopes_are_those_of_the_likelihood() {
+        let mut dice = Dice::new(1);
+        let inputs: Vec<_> = (0..11).map(|_| Input(vec![dice.unit(), dice.below(3) as f64])).collect();
+        let targets: Vec<_> = inputs.iter().map(|_| dice.normal()).collect();
+        let kernel = |moved: usize, by: f64| {
+            let mut logs = [-1.0, -0.5, 0.3, -2.0];
+            logs[moved] += by;
+            Kernel::new(vec![1.0, OPTION_GAP], &logs)
+        };
+        for (at, slope) in kernel(0, 0.0).slopes(&inputs, &targets).into_iter().enumerate() {
+            let [up, down] = [1e-5, -1e-5].map(|by| ln_likelihood(&kernel(at, by), &inputs, &targets));
+            assert!((slope - (up - down) / 2e-5).abs() < 1e-5, "slope {at} is {slope}");
+        }
     }
 }
