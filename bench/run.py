@@ -9,6 +9,7 @@ import importlib.metadata
 import json
 import operator
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -147,6 +148,15 @@ def footprint(bench: Bench) -> Iterator[Row]:
         share = launch.tunefork(f"watched.py {worker}", env)["share_of_a_core"]
         yield Row("watching memory: % of a core", 100 * share, None, ("<", 2))
 
+    # In turns, so that a drift in the machine's speed falls on both.
+    rates: dict[str, list[float]] = {"1": [], "0": []}
+    for watch in "101010":
+        rates[watch].append(
+            launch.tunefork("startup.py 1000", {"TUNEFORK_MEMORY_WATCH": watch})["trials_per_s"]
+        )
+    kept = statistics.median(rates["1"]) / statistics.median(rates["0"])
+    yield Row("watching memory: startup rate, with over without", kept, None, (">=", 0.9))
+
 
 def estimate(bench: Bench) -> Iterator[Row]:
     peak = bench.ours("denoise.py 24")["largest_peak_bytes"]
@@ -230,9 +240,8 @@ def main() -> int:
     print(f"\n{rival}; {cores} cores; {minutes:.1f} minutes\n")
     print_table(rows)
     verdicts = [row.verdict for row in rows]
-    print(
-        f"\n{verdicts.count('met')} met, {verdicts.count('MISSED')} missed, {verdicts.count('not run')} not run"
-    )
+    print()
+    print(", ".join(f"{verdicts.count(kind)} {kind.lower()}" for kind in ("met", "MISSED", "not run")))
     return int("MISSED" in verdicts)
 
 

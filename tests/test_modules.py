@@ -72,6 +72,18 @@ def test_local_modules_reach_a_worker_that_cannot_see_them(run_script, cluster, 
     )
 
 
+def test_a_traceback_shows_the_scripts_file_and_lines(run_script):
+    run = run_script("""
+        from ray import tune
+
+        def objective(config):
+            return 1 / len(config)
+
+        print(tune.Tuner(objective).fit()[0].error)
+    """)
+    assert 'script.py", line 5, in objective\n    return 1 / len(config)' in run.stdout
+
+
 def test_each_run_has_the_code_as_it_was_at_its_start(run_script, tmp_path):
     write(tmp_path, {"helper.py": "VERSION = 1", "table.csv": "beside the original"})
     run = run_script("""

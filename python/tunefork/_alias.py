@@ -27,7 +27,7 @@ def install() -> None:
             )
         sys.meta_path.insert(0, _FINDER)
     if PATH_ENTRY not in sys.path:
-        sys.path.insert(1, PATH_ENTRY)
+        sys.path.insert(0, PATH_ENTRY)
     inherited = os.environ.get("PYTHONPATH")
     if not inherited:
         os.environ["PYTHONPATH"] = PATH_ENTRY

@@ -28,7 +28,8 @@ class Store(Protocol):
     def locate(self, tree: Tree) -> None:
         """Makes a tree's objects local, fetching them if need be."""
 
-    def path(self, object_id: str) -> str: ...
+    def path(self, object_id: str) -> str:
+        """Where an object is, or would be. A driver may also find it in one of its experiment folders."""
 
 
 _store: Store | None = None
@@ -47,10 +48,16 @@ def current_store() -> Store:
 
 
 def locate(tree: Tree, store: Store | None = None) -> str:
-    """The folder that holds a tree's objects, once it holds them all."""
+    """The folder that holds a tree's manifest, once all its objects are local."""
     store = store or current_store()
     store.locate(tree)
     return os.path.dirname(store.path(tree["manifest"]))
+
+
+def object_path(folder: str, object_id: str) -> str:
+    """In `folder`, unless the driver has a tree's objects in more than one of its own."""
+    path = os.path.join(folder, object_id)
+    return path if _store is None or os.path.exists(path) else _store.path(object_id)
 
 
 def read_manifest(folder: str, manifest: str) -> list[dict[str, Any]]:
@@ -106,6 +113,8 @@ class TreeWriter:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.folder = os.path.dirname(store.path("0" * 64))
+        """The store's own folder, the only one that its trees are sent from."""
         self._entries: dict[str, dict[str, Any]] = {}
 
     def add(self, path: str, object_id: str, size: int, executable: bool = False) -> None:
@@ -120,8 +129,8 @@ class TreeWriter:
         """Lists a reference's objects too, so that they travel, and are kept, with this tree."""
         folder, manifest = ref._folder_now(), ref.hex()
         for object_id in [manifest, *(entry["object"] for entry in read_manifest(folder, manifest))]:
-            source = os.path.join(folder, object_id)
-            if not os.path.exists(self.store.path(object_id)):
+            source = object_path(folder, object_id)
+            if not os.path.exists(os.path.join(self.folder, object_id)):
                 self._write(file_chunks(source))
             self.add(f"refs/{object_id}", object_id, os.path.getsize(source))
 

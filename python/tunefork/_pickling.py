@@ -9,6 +9,7 @@ from __future__ import annotations
 import io
 import os
 import pickle
+import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -93,6 +94,8 @@ class Pickler(cloudpickle.Pickler):
         return self._lifted[id(value)][1]
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is types.CodeType:
+            return _with_file_name, (*self.dispatch_table[types.CodeType](value), value.co_filename)
         if _buffers.is_raw_array(value) and self._worth_mapping(value.nbytes):
             view, description = _buffers.split_array(value)
             span = self.keep(view.nbytes, lambda: _buffers.array_chunks(view))
@@ -107,6 +110,11 @@ class Pickler(cloudpickle.Pickler):
             return False
         self._in_band += size
         return self._in_band > _IN_BAND_BYTES
+
+
+def _with_file_name(make: Callable[..., types.CodeType], arguments: Any, name: str) -> types.CodeType:
+    """cloudpickle leaves the file's name out of code, and tracebacks would show neither it nor any source."""
+    return make(*arguments).replace(co_filename=name)
 
 
 class _Output:
@@ -138,7 +146,7 @@ class _Output:
     def keep(self, size: int, chunks: Chunks) -> _Span:
         if size >= _OWN_OBJECT_BYTES:
             part = self._new_part()
-            if same := _find_recent(self.writer.store, size, chunks):
+            if same := _find_recent(self.writer.folder, size, chunks):
                 self.writer.add(part, same, size)
             else:
                 _note_recent(size, self.writer.write(part, chunks()))
@@ -192,11 +200,11 @@ def _note_recent(size: int, object_id: str) -> None:
     _recent[size] = [object_id, *others[:3]]
 
 
-def _find_recent(store: _objects.Store, size: int, chunks: Chunks) -> str | None:
+def _find_recent(folder: str, size: int, chunks: Chunks) -> str | None:
     """An object with exactly these bytes. Comparing is cheaper than storing again, and is never stale."""
     for object_id in _recent.get(size, []):
         try:
-            with open(store.path(object_id), "rb") as file:
+            with open(os.path.join(folder, object_id), "rb") as file:
                 if all(file.read(len(chunk)).startswith(chunk) for chunk in chunks()):
                     return object_id
         except FileNotFoundError:
@@ -259,7 +267,9 @@ class _Unpickler(pickle.Unpickler):
             return ObjectRef(key[1], self._folder)
         kind, part, offset, size = key
         if part not in self._mappings:
-            self._mappings[part] = _buffers.map_privately(os.path.join(self._folder, self._objects[part]))
+            self._mappings[part] = _buffers.map_privately(
+                _objects.object_path(self._folder, self._objects[part])
+            )
             if size >= _OWN_OBJECT_BYTES:
                 _note_recent(size, self._objects[part])
         memory = self._mappings[part][offset : offset + size]
@@ -287,6 +297,6 @@ def load_stored(folder: str, manifest: str) -> Any:
     objects = {entry["path"]: entry["object"] for entry in _objects.read_manifest(folder, manifest)}
     with (
         _script.noting_source([folder, manifest]),
-        open(os.path.join(folder, objects["pickle"]), "rb") as file,
+        open(_objects.object_path(folder, objects["pickle"]), "rb") as file,
     ):
         return _Unpickler(file, folder, objects).load()

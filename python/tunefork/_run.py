@@ -36,9 +36,12 @@ def _run(arguments: list[str]) -> None:
         sys.exit(2)
 
     sys.argv = arguments
-    if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = folder
+    has_own_folder = not getattr(sys.flags, "safe_path", False)
+    if has_own_folder:
+        del sys.path[0]
     _alias.install()
+    if has_own_folder:
+        sys.path.insert(0, folder)
     _own_module, sys.modules["__main__"] = sys.modules["__main__"], main
     try:
         exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))

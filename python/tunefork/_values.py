@@ -241,7 +241,7 @@ class _MetricsEncoder(_Encoder):
         return super().key(key if type(key) is str else _unwrapped(key))
 
     def foreign(self, value: Any, depth: int, name: str) -> Any:
-        if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        if _is_a(value, "torch", "Tensor"):
             raise ValueError(
                 f"{name} is a torch tensor, which cannot be reported\n\n"
                 "hint: report tensor.item() or tensor.tolist(), and save weights in a checkpoint"
@@ -253,9 +253,14 @@ class _MetricsEncoder(_Encoder):
         return not self._splitting or super()._may_split(value)
 
 
+def _is_a(value: Any, library: str, kind: str) -> bool:
+    """Without importing the library: if it is not loaded, no value is of its types."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
 def _unwrapped(value: Any) -> Any:
     """A NumPy number, boolean or string as Python's own; anything else as it is."""
-    if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())) and value.dtype.kind in "biufU":
+    if _is_a(value, "numpy", "generic") and value.dtype.kind in "biufU":
         return float(value) if value.dtype.kind == "f" else value.item()
     return value
 
@@ -287,7 +292,7 @@ def _describe(value: Any) -> Any:
         return int(value)
     if isinstance(getattr(value, "__qualname__", None), str):
         return value.__qualname__.rpartition("<locals>.")[2]
-    if isinstance(value, getattr(sys.modules.get("numpy"), "ndarray", ())):
+    if _is_a(value, "numpy", "ndarray"):
         if (
             value.dtype.kind in "bif"
             and value.ndim <= 4
