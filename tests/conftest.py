@@ -33,3 +33,30 @@ def start_cluster(tmp_path_factory):
 @pytest.fixture
 def cluster(start_cluster):
     return start_cluster()
+
+
+@pytest.fixture(scope="module")
+def local_session():
+    """A private head and worker that the tests of one module share, driven from the tests' own process."""
+    import tunefork
+
+    with tunefork.init("local", num_cpus=2, memory="4G", resources={"licence": 1}):
+        yield
+
+
+@pytest.fixture
+def fit(local_session, tmp_path):
+    """Runs a Tuner in this process. Each keyword goes to the config that has such a field."""
+    from tunefork import tune
+
+    def run(trainable, space=None, **settings):
+        tuning = {
+            key: settings.pop(key) for key in list(settings) if key in tune.TuneConfig.__dataclass_fields__
+        }
+        running = tune.RunConfig(**{"storage_path": tmp_path, "verbose": 0, **settings})
+        tuner = tune.Tuner(
+            trainable, param_space=space, tune_config=tune.TuneConfig(**tuning), run_config=running
+        )
+        return tuner.fit()
+
+    return run

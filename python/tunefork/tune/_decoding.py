@@ -7,6 +7,9 @@ from typing import Any
 from tunefork import _objects, _values
 from tunefork.exceptions import RayTaskError
 
+_NOT_ITEMS = frozenset({"$opaque", "$tuple", "$float", _values._REST_KEY})
+"""Keys of an encoded map that do not stand for one item of a dict."""
+
 
 class Decoder:
     """A large config value is loaded once, however many trials and rows hold it."""
@@ -26,7 +29,10 @@ class Decoder:
             return self._loaded[tree["manifest"]]
         if _has_plain_keys(value):
             return {key: self.config(item) for key, item in value.items()}
-        return _values.decode(value, self._store)
+        if not _NOT_ITEMS.isdisjoint(value):
+            return _values.decode(value, self._store)
+        keys = _values.decode(dict.fromkeys(value))
+        return dict(zip(keys, map(self.config, value.values()), strict=True))
 
     def row(self, row: dict[str, Any]) -> dict[str, Any]:
         decoded: dict[str, Any] = _values.decode({**row, "config": None}, self._store)

@@ -37,6 +37,7 @@ class Dispatcher:
             self._searching = searching.Searching(
                 hooks.search_alg, self._search_ledger, plan.spec, roster, self._save_searcher
             )
+        self._events = hooks.events()
         self._place = ("", "")
         self._save_at = 0.0
         self._is_changed = False
@@ -78,8 +79,8 @@ class Dispatcher:
         if kind == "question":
             self._answer(event)
         elif kind == "trial":
-            self._on_trial(event["trial"], event["previous"])
-        elif kind == "result" and "result" in self._hooks.events():
+            self._on_trial(event["trial"])
+        elif kind == "result" and "result" in self._events:
             trial, result = self._roster.by_number[event["trial"]], self._roster.decoder.row(event["row"])
             if self._searching:
                 self._searching.on_result(trial._number, result)
@@ -92,8 +93,13 @@ class Dispatcher:
             return
         self._is_changed = True
 
-    def _on_trial(self, record: dict[str, Any], previous: str | None) -> None:
-        if not self._hooks.events() or not record["folder"]:
+    def _on_trial(self, record: dict[str, Any]) -> None:
+        if not self._events or not record["folder"]:
+            return
+        known = self._roster.by_number.get(record["number"])
+        previous = known.status if known else None
+        # A paused trial counts as running while its process is being ended, but to hooks it never goes on.
+        if known and record["end"] and record["status"] == "RUNNING":
             return
         trial = self._roster.update(record)
         self._judging.on_trial(trial, previous)

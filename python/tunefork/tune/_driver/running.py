@@ -72,7 +72,8 @@ class _Driver:
         self._call(self._dispatcher.begin, running.folder, running.experiment_id)
         ended = {"ending": None, "restorable": True}
         try:
-            while (text := self._next(running)) is not None:
+            self._send(running)
+            while (text := running.next(_ROUND_S)) is not None:
                 events = json.loads(text)
                 ended = next((event for event in reversed(events) if event["kind"] == "ended"), ended)
                 self._round(events, running, is_ending=self._is_interrupted or ended["ending"] is not None)
@@ -83,13 +84,6 @@ class _Driver:
                 raise
         self._call(self._dispatcher.end)
         return ended
-
-    def _next(self, running: Run) -> str | None:
-        if self._interruption.signal and not self._is_interrupted:
-            console.alert("Saving the experiment; Ctrl-C once more gives up at once.")
-            self._interrupt(self._interruption.why)
-        self._send(running)
-        return running.next(_ROUND_S)
 
     def _round(self, events: list[dict[str, Any]], running: Run, is_ending: bool) -> None:
         if not self._is_set_up and events:
@@ -108,8 +102,12 @@ class _Driver:
             self._call(self._dispatcher.end_round, is_ending)
         if not is_ending:
             self.console.tick(self._dispatcher.waits_for_searcher)
+        self._send(running)
 
     def _send(self, running: Run) -> None:
+        if self._interruption.signal and not self._is_interrupted:
+            console.alert(f"Saving the experiment, since {self._interruption.why}. Ctrl-C now gives up.")
+            self._interrupt(self._interruption.why)
         if self._instructions:
             running.instruct(json.dumps(self._instructions))
             self._instructions.clear()

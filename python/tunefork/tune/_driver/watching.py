@@ -18,6 +18,7 @@ class Watching:
         self._roster = roster
         self._round = 0
         self._running: set[int] = set()
+        self._retried: set[int] = set()
         self._attempts: dict[int, int] = {}
         # Checkpoints arrive before their result, and callbacks hear of them after it.
         self._unannounced: dict[int, Checkpoint] = {}
@@ -56,6 +57,7 @@ class Watching:
     def on_retry(self, trial: Trial) -> None:
         self._start(trial)
         self._running.discard(trial._number)
+        self._retried.add(trial._number)
         self._call("on_trial_recover", trial=trial)
 
     def on_end(self) -> None:
@@ -67,7 +69,10 @@ class Watching:
             self._running.add(trial._number)
             is_new_process = trial._record["attempts"] != self._attempts.get(trial._number)
             self._attempts[trial._number] = trial._record["attempts"]
-            if is_new_process and trial._record["resume_from"]:
+            # A retry that begins at once changes no status, so the trial's record is still the earlier one.
+            is_retry = trial._number in self._retried and trial.checkpoint is not None
+            self._retried.discard(trial._number)
+            if is_retry or (is_new_process and trial._record["resume_from"]):
                 self._call("on_trial_restore", trial=trial)
             self._call("on_trial_start", trial=trial)
 
