@@ -245,7 +245,7 @@ class Interrupt(tune.Callback):
 if tune.Tuner.can_restore(f"{HERE}/pbt"):
     finish(tune.Tuner.restore(f"{HERE}/pbt", member).fit())
 else:
-    fit(pbt(), iterations=30, callbacks=[Interrupt()], checkpoint_config=tune.CheckpointConfig(num_to_keep=1))
+    fit(pbt(), iterations=16, callbacks=[Interrupt()], checkpoint_config=tune.CheckpointConfig(num_to_keep=1))
 """
 
 
@@ -254,5 +254,5 @@ def test_a_killed_population_is_restored_and_goes_on_exploiting(run_script, sync
     arguments = (MEMBER + INTERRUPTED, json.dumps({"synch": synch}))
     assert run_script(*arguments, check=False).returncode == -9
     run = Run(run_script(*arguments))
-    assert [(final["step"], final["training_iteration"]) for final in run.finals] == [(30, 30)] * 4
-    assert max(iteration for _, _, iteration, *_ in run.exploits) >= 26
+    assert [(final["step"], final["training_iteration"]) for final in run.finals] == [(16, 16)] * 4
+    assert max(iteration for _, _, iteration, *_ in run.exploits) == 14

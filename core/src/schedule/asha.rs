@@ -241,7 +241,8 @@ impl Scheduler for Asha {
         self.let_go(trial, out);
     }
 
-    /// No arrival can open a place now, so places are rounded up: even a small search takes a trial to the top.
+    /// No arrival can open a place now, so places are rounded up: even a small search takes a trial to the
+    /// top.
     fn stalled(&mut self, stall: Stall, out: &mut Vec<Action>) {
         let factor = self.spec.reduction_factor;
         let next_best = |rung: &mut Rung| rung.promotable((rung.field.len() as f64 / factor).ceil() as usize);

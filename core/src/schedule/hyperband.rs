@@ -1,5 +1,5 @@
-//! HyperBand (Li et al., 2018): trials fill brackets in turn, pause at their bracket's milestones, and are cut
-//! there once the whole bracket has arrived.
+//! HyperBand (Li et al., 2018): trials fill brackets in turn, pause at their bracket's milestones, and are
+//! cut there once the whole bracket has arrived.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
@@ -299,7 +299,8 @@ impl Scheduler for HyperBand {
             self.quota(bracket, round)
         } else {
             return Verdict::Pause(format!(
-                "HyperBand holds it at {} until the rest of its bracket of {size} is there ({} arrived so far)",
+                "HyperBand holds it at {} until the rest of its bracket of {size} is there ({} arrived so \
+                 far)",
                 self.yardstick.when(milestone),
                 self.round(bracket, round).field.len(),
             ));

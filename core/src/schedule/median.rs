@@ -1,5 +1,5 @@
-//! The median stopping rule (Golovin et al., 2017): a trial stops when its best score is worse than the median
-//! of the others' running averages at the same time.
+//! The median stopping rule (Golovin et al., 2017): a trial stops when its best score is worse than the
+//! median of the others' running averages at the same time.
 //!
 //! Averages are filed under *marks* on the time axis, so that a verdict looks at one ranking and not at every
 //! trial's history. Marks lie at most 3% apart, and each whole number up to 64 is one.
@@ -151,7 +151,8 @@ impl Median {
             }
             None if may_pause && history.time - history.paused_at > self.spec.min_time_slice => {
                 Verdict::Pause(format!(
-                    "the median rule let other trials go first at {}: it needs {} to compare with there, and has {count}",
+                    "the median rule let other trials go first at {}: it needs {} to compare with there, \
+                     and has {count}",
                     when(),
                     self.spec.min_samples_required.max(1),
                 ))

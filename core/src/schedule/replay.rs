@@ -77,8 +77,8 @@ impl Scheduler for Replay {
         }
         let Some(checkpoint) = seen.checkpoint else {
             let text = format!(
-                "the replay could not change the config at iteration {iteration}, since no checkpoint came with \
-                 that result; it does so at the next one that has a checkpoint\n\n\
+                "the replay could not change the config at iteration {iteration}, since no checkpoint came \
+                 with that result; it does so at the next one that has a checkpoint\n\n\
                  hint: report a checkpoint at the same iterations as in the run that is replayed"
             );
             out.push(Action::Notice { key: "replay-no-checkpoint".into(), text });

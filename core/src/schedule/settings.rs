@@ -35,7 +35,7 @@ impl Settings {
 
     pub fn too_many_rungs(self, reduction_factor: f64, max_t: f64) -> Invalid {
         self.refuse(
-            &format!("a reduction_factor of {reduction_factor:?} makes over {MAX_RUNGS} rungs up to max_t {max_t:?}"),
+            &format!("reduction_factor {reduction_factor:?} makes over {MAX_RUNGS} rungs up to {max_t:?}"),
             "raise reduction_factor; 2 to 4 is usual",
         )
     }

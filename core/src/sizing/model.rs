@@ -1,7 +1,7 @@
 //! Peak memory as a short sum of terms, such as `a + b * batch + c * batch * width`.
 //!
-//! Terms are added one by one, by least squares on the relative error, and only while the best of them explains
-//! more than the luckiest of so many candidates would. That is what keeps a learning rate out.
+//! Terms are added one by one, by least squares on the relative error, and only while the best of them
+//! explains more than the luckiest of so many candidates would. That is what keeps a learning rate out.
 
 use std::collections::BTreeSet;
 

@@ -232,7 +232,7 @@ proptest! {
 
     #[test]
     fn a_config_is_never_given_less_than_it_was_seen_to_need(
-        trials in prop::collection::vec((prop::collection::vec(any_value(), 0..4), 0..60u32, 1..16u64), 1..12),
+        trials in prop::collection::vec((prop::collection::vec(any_value(), 0..4), 0..60u8, 1..16u64), 1..12),
     ) {
         let keys = ["a", "b", "c"].map(String::from);
         let config = |values: &[Value]| keys.iter().cloned().zip(values.iter().cloned()).collect::<Value>();

@@ -81,8 +81,8 @@ impl Boundary {
         self.entries.insert(entry.trial, entry);
     }
 
-    /// The best and the worst are each a `fraction` of the field, and never overlap. A member without a usable
-    /// score is always among the worst.
+    /// The best and the worst are each a `fraction` of the field, and never overlap. A member without a
+    /// usable score is always among the worst.
     pub fn fate(&self, trial: TrialNo, fraction: f64, rng: &mut impl rand::Rng) -> Fate {
         let count = self.field.len();
         let Some(own) = self.entries.get(&trial).filter(|_| count > 1) else { return Fate::Alone };

@@ -1,7 +1,8 @@
-//! Population based training (Jaderberg et al., 2017): who waits at a boundary, who goes on, and when a member
-//! becomes a clone of a better one.
+//! Population based training (Jaderberg et al., 2017): who waits at a boundary, who goes on, and when a
+//! member becomes a clone of a better one.
 //!
-//! Members are compared only at the same boundary, `floor(t / interval)`, so a clone neither rewinds nor skips.
+//! Members are compared only at the same boundary, `floor(t / interval)`, so a clone neither rewinds nor
+//! skips.
 
 mod bandit;
 mod boundary;

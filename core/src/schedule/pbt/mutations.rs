@@ -84,8 +84,8 @@ pub fn collect_trees(mutations: &Mutations, trees: &mut Vec<Tree>) {
         .for_each(|domain| domain.collect_trees(trees));
 }
 
-/// The place of a path in a config, made if it is missing. `None` if the config has something other than a dict
-/// on the way, as one branch of a conditional space may.
+/// The place of a path in a config, made if it is missing. `None` if the config has something other than a
+/// dict on the way, as one branch of a conditional space may.
 pub fn slot<'a>(config: &'a mut Value, path: &[String]) -> Option<&'a mut Value> {
     let Some((key, rest)) = path.split_first() else { return Some(config) };
     let Value::Map(map) = config else { return None };

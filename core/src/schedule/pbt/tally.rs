@@ -44,7 +44,7 @@ const SAVE_HINT: &str = "report with `tune.report(metrics, checkpoint=...)` at e
 /// Tells the user that a member could not be replaced at this time.
 pub fn no_checkpoint(yardstick: &Yardstick, time: f64) -> Action {
     let text = format!(
-        "PBT has no checkpoint to copy: the best members reported none at {}, so the worst goes on unchanged\n\n\
+        "PBT has no checkpoint to copy: the best members reported none at {}, so none is replaced there\n\n\
          hint: {SAVE_HINT}",
         yardstick.when(time)
     );
@@ -99,12 +99,13 @@ impl Tally {
             ),
             Stage::Reported(time) if time < first => (
                 format!(
-                    "every member returned or was stopped by the first boundary, {} (the latest result that PBT saw was at {})",
+                    "every member returned or was stopped by the first boundary, {} (the latest result that \
+                     PBT saw was at {})",
                     yardstick.when(first),
                     yardstick.when(time),
                 ),
-                "PBT does not call the function again once it has returned: let it train for longer, or lower \
-                 perturbation_interval",
+                "PBT does not call the function again once it has returned: let it train for longer, or \
+                 lower perturbation_interval",
             ),
             Stage::Reported(_) => (
                 format!("no result from {} on had `{metric}`", yardstick.when(first)),
@@ -112,8 +113,8 @@ impl Tally {
             ),
             Stage::Alone => (
                 format!("no two members stood at the same boundary of `{time_attr}`"),
-                "let at least two members run at a time (max_concurrent_trials), and make perturbation_interval \
-                 longer than one step, or count in training_iteration",
+                "let at least two members run at a time (max_concurrent_trials), and make \
+                 perturbation_interval longer than one step, or count in training_iteration",
             ),
             Stage::NoScore => (
                 format!("every `{metric}` that it compared was NaN, None or infinitely bad"),

@@ -1,6 +1,7 @@
-//! What every scheduler must do. `Desk` and `Simulation` check the contract at each call: only a waiting trial
-//! is paused or stopped, only a held one is let go, a stall is always resolved, a gate stands still while its
-//! trial runs, a donor's checkpoint is pinned, and a scheduler built again from its notes decides the same.
+//! What every scheduler must do. `Desk` and `Simulation` check the contract at each call: only a waiting
+//! trial is paused or stopped, only a held one is let go, a stall is always resolved, a gate stands still
+//! while its trial runs, a donor's checkpoint is pinned, and a scheduler built again from its notes decides
+//! the same.
 
 use std::panic::catch_unwind;
 

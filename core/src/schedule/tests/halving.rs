@@ -26,8 +26,8 @@ fn asha_stops_below_the_interpolated_quantile_of_earlier_trials() {
     assert_eq!([desk.report(0, 1, 0.9), desk.report(1, 1, 0.5), desk.report(2, 1, 0.1)], ["continue"; 3]);
     assert_eq!(
         desk.report(3, 1, 0.31),
-        "stop: ASHA stopped it at `training_iteration` 1: its `score` of 0.31 missed the cut-off of 0.3, set by 3 \
-         earlier trials"
+        "stop: ASHA stopped it at `training_iteration` 1: its `score` of 0.31 missed the cut-off of 0.3, \
+         set by 3 earlier trials"
     );
     assert_eq!(desk.report(4, 1, 0.25), "continue");
 }
@@ -146,7 +146,8 @@ fn hyperband_cuts_when_the_last_live_member_arrives_or_dies() {
     assert_eq!(desk.released(), [5, 6]);
     assert_eq!(
         desk.stopped[&3],
-        "HyperBand stopped it at `training_iteration` 3: its `score` of 3 was not among the best 2 of 4 in its bracket"
+        "HyperBand stopped it at `training_iteration` 3: its `score` of 3 was not among the best 2 of 4 in \
+         its bracket"
     );
 }
 

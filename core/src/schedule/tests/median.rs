@@ -19,8 +19,8 @@ fn a_trial_below_the_median_stops_after_the_grace_period() {
     assert_eq!(desk.report(3, 1, 0.0), "continue");
     assert_eq!(
         desk.report(3, 2, 1.5),
-        "stop: the median rule stopped it at `training_iteration` 2: its best `score` of 1.5 was worse than 2, the \
-         median of 3 other trials' averages"
+        "stop: the median rule stopped it at `training_iteration` 2: its best `score` of 1.5 was worse than \
+         2, the median of 3 other trials' averages"
     );
     assert!(desk.report(4, 2, f64::NAN).starts_with("stop"));
     assert!(desk.report(5, 2, 0.0).contains("the median of 4 other"), "NaN is no average");
