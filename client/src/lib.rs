@@ -45,7 +45,7 @@ mod text;
 
 pub use error::{Error, Result};
 pub use event::{Event, EventKind};
-pub use experiment::{Asha, Experiment, HyperBand, Median, Scheduler, Search};
+pub use experiment::{Asha, Experiment, HyperBand, Median, Pbt, Scheduler, Search};
 pub use folder::{Checkpoint, Exploit, Folder, Overview, Progress, Status, Trial, TrialResult};
 pub use inspect::describe;
 pub use local::LocalOptions;

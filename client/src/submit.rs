@@ -12,6 +12,7 @@ use tunefork_core::driver::{Errored, Restore, Submission};
 use tunefork_core::ids::{CheckpointId, ExperimentId, RunId};
 use tunefork_core::record::{Entry, Key, Record, TrialState};
 use tunefork_core::spec::{Environment, Spec};
+use tunefork_core::view::ExperimentView;
 use tunefork_proto::pieces;
 
 use crate::error::{Error, Result};
@@ -85,6 +86,7 @@ impl Session {
         let folder = Folder::open(&claim.layout.journal)?;
         let mut spec = with_owner(spec);
         check_same(folder.spec(), &spec)?;
+        self.check_caught_up(&folder)?;
         spec.search.seed = folder.spec().search.seed;
 
         let Repaired { state, journal, notice } = folder.repair(&options)?;
@@ -120,6 +122,23 @@ impl Session {
         let mut writer = Writer::new(claim, journal, state, fetcher, options);
         notice.into_iter().for_each(|text| writer.notice(text));
         Run::follow(self, run, link, writer)
+    }
+
+    /// A detached experiment may have days of results on the head that a restore would throw away.
+    fn check_caught_up(&self, folder: &Folder) -> Result<()> {
+        let overview = folder.overview();
+        let is_it =
+            |view: &ExperimentView| view.run == RunId { experiment: overview.id, epoch: overview.epoch };
+        if folder.spec().detached && overview.ending.is_none() && self.status()?.experiments.iter().any(is_it)
+        {
+            return Err(Error::Invalid(format!(
+                "the detached experiment {} has results on the head that {} lacks\n\n\
+                 hint: fetch them first with `tunefork attach`; with --interrupt, that also ends the run",
+                folder.spec().name,
+                folder.path().display()
+            )));
+        }
+        Ok(())
     }
 
     fn push_values(&self, records: &[Record], objects: &Path) -> Result<()> {
@@ -245,7 +264,7 @@ fn recover_checkpoints(
         }
     }
     let notices = [
-        ("are missing or cut short, so their trials go on from an earlier one or from the start", missing),
+        ("are missing or cut short, so a trial that needs one uses an earlier one or starts again", missing),
         ("have changed since they were saved, and are used as they are now", changed),
     ];
     let notices = notices.into_iter().filter(|(_, names)| !names.is_empty()).map(|(what, names)| {

@@ -23,9 +23,9 @@ const DOMAINS: [&str; 13] = [
     "constant",
 ];
 
-pub(super) fn keys(table: &Node) -> Result<Space> {
+pub(super) fn keys<T: FromIterator<(String, Space)>>(table: &Node) -> Result<T> {
     let keys = table.entries()?.into_iter().map(|(name, node)| Ok((name, part(&node)?)));
-    keys.collect::<Result<_>>().map(Space::Map)
+    keys.collect()
 }
 
 fn part(node: &Node) -> Result<Space> {
@@ -47,7 +47,7 @@ fn part(node: &Node) -> Result<Space> {
                 (None, [(_, only)]) if node.is_inline() && only.value.is_array() => {
                     Err(only.error(format!("unknown domain\n\nhint: the domains are {}", DOMAINS.join(", "))))
                 }
-                (None, _) => keys(node),
+                (None, _) => keys(node).map(Space::Map),
             }
         }
         _ => node.plain().map(Space::Const),

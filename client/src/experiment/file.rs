@@ -8,16 +8,17 @@ use std::path::{Path, PathBuf};
 
 use tunefork_core::resources::{Bundle, Bytes};
 use tunefork_core::search::Repeat;
-use tunefork_core::spec::{Limits, Mode};
+use tunefork_core::space::Space;
+use tunefork_core::spec::{Limits, Mode, Retention};
 
 use super::node::{Node, Settings, Source};
-use super::{Asha, Experiment, HyperBand, Median, Scheduler, Search, domains, shipped_as};
+use super::{Experiment, Search, domains, scheduler_table, shipped_as};
 use crate::error::{At, Error, Result};
 use crate::folder::layout;
 
 const MAX_FILE: Bytes = Bytes::mib(4);
 
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "name",
     "command",
     "files",
@@ -33,6 +34,7 @@ const KEYS: [&str; 16] = [
     "resources",
     "stop",
     "limits",
+    "checkpoints",
     "env",
 ];
 
@@ -73,13 +75,17 @@ fn read(file: &Settings, stem: &str, base: &Path) -> Result<Experiment> {
     file.set("samples", &mut spec.samples, Node::limit)?;
     file.set("owner", &mut spec.owner, Node::text)?;
     file.set("priority", &mut spec.priority, Node::integer)?;
-    file.set("space", &mut spec.space, domains::keys)?;
+    file.set("space", &mut spec.space, |node| {
+        let space = Space::Map(domains::keys(node)?);
+        space.validate().map(|()| space).map_err(|invalid| node.error(invalid))
+    })?;
     file.set("resources", &mut spec.request, |node| Ok(vec![resources(node)?]))?;
     file.set("limits", &mut spec.limits, limits)?;
+    file.set("checkpoints", &mut spec.retention, retention)?;
     file.read("stop", |node| stop(node, "", &mut spec.stop))?;
     file.read("search", |node| search(node, &mut experiment))?;
     if let Some(node) = file.get("scheduler") {
-        experiment.scheduler = scheduler(node)?;
+        experiment.scheduler = scheduler_table::read(node)?;
         let spec = experiment.scheduler.clone().spec(&experiment.spec.objectives);
         spec.and_then(|spec| Ok(spec.build(0, &BTreeMap::new())?)).map_err(|error| node.error(error))?;
     }
@@ -170,6 +176,12 @@ fn limits(node: &Node) -> Result<Limits> {
     Ok(limits)
 }
 
+fn retention(node: &Node) -> Result<Retention> {
+    let table = node.settings(&["num_to_keep", "budget"])?;
+    let (per_trial, budget) = (table.read("num_to_keep", Node::count)?, table.read("budget", Node::size)?);
+    Ok(Retention { per_trial, budget, rank_by: None })
+}
+
 /// Nested tables give flat keys.
 fn stop(node: &Node, prefix: &str, criteria: &mut BTreeMap<String, f64>) -> Result<()> {
     for (key, value) in node.entries()? {
@@ -207,70 +219,4 @@ fn search(node: &Node, experiment: &mut Experiment) -> Result<()> {
         }
     }
     spec.search.build(&spec.space, &spec.objectives).map(drop).map_err(|invalid| node.error(invalid))
-}
-
-fn scheduler(node: &Node) -> Result<Scheduler> {
-    type Reader = fn(Option<&Node>) -> Result<Scheduler>;
-    let kinds: [(&str, Reader); 4] =
-        [("fifo", fifo), ("asha", asha), ("hyperband", hyperband), ("median", median)];
-    if node.value.is_str() {
-        return node.one_of(&kinds)?(None);
-    }
-    let kind = node.entries()?.into_iter().find(|(key, _)| key.eq_ignore_ascii_case("kind"));
-    let (_, kind) =
-        kind.ok_or_else(|| node.error("`kind` is missing\n\nhint: add a line such as kind = \"asha\""))?;
-    kind.one_of(&kinds)?(Some(node))
-}
-
-fn fifo(table: Option<&Node>) -> Result<Scheduler> {
-    table.map(|table| table.settings(&["kind"])).transpose().map(|_| Scheduler::Fifo)
-}
-
-fn asha(table: Option<&Node>) -> Result<Scheduler> {
-    let keys = [
-        "kind",
-        "time_attr",
-        "max_t",
-        "grace_period",
-        "reduction_factor",
-        "brackets",
-        "stop_last_trials",
-        "promote",
-    ];
-    let mut asha = Asha::default();
-    if let Some(table) = table.map(|table| table.settings(&keys)).transpose()? {
-        table.set("time_attr", &mut asha.time_attr, Node::text)?;
-        table.set("max_t", &mut asha.max_t, Node::number)?;
-        table.set("grace_period", &mut asha.grace_period, Node::number)?;
-        table.set("reduction_factor", &mut asha.reduction_factor, Node::number)?;
-        table.set("brackets", &mut asha.brackets, Node::count)?;
-        table.set("stop_last_trials", &mut asha.stop_last_trials, Node::flag)?;
-        table.set("promote", &mut asha.promote, Node::flag)?;
-    }
-    Ok(Scheduler::Asha(asha))
-}
-
-fn hyperband(table: Option<&Node>) -> Result<Scheduler> {
-    let keys = ["kind", "time_attr", "max_t", "reduction_factor", "stop_last_trials"];
-    let mut band = HyperBand::default();
-    if let Some(table) = table.map(|table| table.settings(&keys)).transpose()? {
-        table.set("time_attr", &mut band.time_attr, Node::text)?;
-        table.set("max_t", &mut band.max_t, Node::number)?;
-        table.set("reduction_factor", &mut band.reduction_factor, Node::number)?;
-        table.set("stop_last_trials", &mut band.stop_last_trials, Node::flag)?;
-    }
-    Ok(Scheduler::HyperBand(band))
-}
-
-fn median(table: Option<&Node>) -> Result<Scheduler> {
-    let keys = ["kind", "time_attr", "grace_period", "min_samples_required", "min_time_slice", "hard_stop"];
-    let mut median = Median::default();
-    if let Some(table) = table.map(|table| table.settings(&keys)).transpose()? {
-        table.set("time_attr", &mut median.time_attr, Node::text)?;
-        table.set("grace_period", &mut median.grace_period, Node::number)?;
-        table.set("min_samples_required", &mut median.min_samples_required, Node::count)?;
-        table.set("min_time_slice", &mut median.min_time_slice, Node::number)?;
-        table.set("hard_stop", &mut median.hard_stop, Node::flag)?;
-    }
-    Ok(Scheduler::Median(median))
 }

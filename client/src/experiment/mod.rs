@@ -4,6 +4,7 @@ mod domains;
 mod file;
 mod node;
 mod scheduler;
+mod scheduler_table;
 #[cfg(test)]
 mod tests;
 
@@ -22,7 +23,7 @@ use tunefork_core::spec::{Command, Environment, Mode, Objective, Program, Spec};
 use tunefork_core::value::Value;
 use tunefork_store::{Entry, Manifest, Store};
 
-pub use self::scheduler::{Asha, HyperBand, Median, Scheduler};
+pub use self::scheduler::{Asha, HyperBand, Median, Pbt, Scheduler};
 use crate::error::{At, Error, Result};
 use crate::folder::layout;
 use crate::objects::stored;
@@ -185,6 +186,12 @@ impl Experiment {
         self
     }
 
+    /// Keeps only so many of each trial's checkpoints: the best by the first objective, and the latest.
+    pub fn keep_checkpoints(mut self, per_trial: u32) -> Self {
+        self.spec.retention.per_trial = Some(per_trial);
+        self
+    }
+
     /// Copies a file or a folder into each trial's folder: under the same relative path, or else under its name.
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         self.files.push((path.as_ref().to_owned(), shipped_as(path.as_ref())));
@@ -260,6 +267,7 @@ impl Experiment {
         if self.scheduler != Scheduler::Fifo {
             spec.scheduler = self.scheduler.clone().spec(&spec.objectives)?;
         }
+        spec.retention.rank_by = spec.retention.rank_by.or(spec.objectives.first().cloned());
         if env::var_os("TUNE_DISABLE_STRICT_METRIC_CHECKING").is_some_and(|value| value == "1") {
             spec.required_metrics.clear();
         }

@@ -1,12 +1,17 @@
 //! Schedulers as a user sets them: with Ray Tune's defaults, and judging by the experiment's objective.
 
+use indexmap::IndexMap;
 use tunefork_core::attempt::ITERATION;
-use tunefork_core::schedule::{AshaSpec, HyperBandSpec, MedianSpec, SchedulerSpec};
+use tunefork_core::schedule::{
+    AshaSpec, Explore, HyperBandSpec, MedianSpec, Mutation, PbtSpec, SchedulerSpec,
+};
+use tunefork_core::space::Space;
 use tunefork_core::spec::Objective;
+use tunefork_core::value::Value;
 
 use crate::error::{Error, Result};
 
-/// Decides which trials are cut short.
+/// Decides which trials are cut short, paused, or replaced by better ones.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Scheduler {
@@ -16,6 +21,9 @@ pub enum Scheduler {
     Asha(Asha),
     HyperBand(HyperBand),
     Median(Median),
+    Pbt(Pbt),
+    /// Like `Pbt`, but a model picks the new values, within the bounds of each mutation's domain.
+    Pb2(Pbt),
 }
 
 /// Stops a trial that is not among the best `1 / reduction_factor` at a rung.
@@ -54,6 +62,39 @@ pub struct Median {
     pub hard_stop: bool,
 }
 
+/// Population based training: every `perturbation_interval`, the worst trials go on from the checkpoints of the
+/// best, with changed configs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pbt {
+    pub time_attr: String,
+    pub perturbation_interval: f64,
+    pub burn_in_period: f64,
+    /// The share of the population that is copied, and that is replaced.
+    pub quantile_fraction: f64,
+    /// Whether a trial waits for all others at each boundary, and not only for half.
+    pub synch: bool,
+    /// The keys that change. Each has a domain, or a list of values along which it moves.
+    pub mutations: Vec<(String, Space)>,
+    /// How often a value is drawn anew, and not multiplied by one of the factors. PB2 does neither.
+    pub resample_probability: f64,
+    pub perturbation_factors: Vec<f64>,
+}
+
+impl Default for Pbt {
+    fn default() -> Self {
+        Self {
+            time_attr: "time_total_s".into(),
+            perturbation_interval: 60.0,
+            burn_in_period: 0.0,
+            quantile_fraction: 0.25,
+            synch: false,
+            mutations: Vec::new(),
+            resample_probability: 0.25,
+            perturbation_factors: vec![1.2, 0.8],
+        }
+    }
+}
+
 impl Default for Asha {
     fn default() -> Self {
         Self {
@@ -86,6 +127,45 @@ impl Default for Median {
     }
 }
 
+/// The value of a space that has no domain in it.
+fn fixed(space: &Space) -> Option<Value> {
+    match space {
+        Space::Const(value) => Some(value.clone()),
+        Space::List(items) => items.iter().map(fixed).collect::<Option<_>>().map(Value::List),
+        Space::Map(parts) => parts.iter().map(|(key, part)| Some((key, fixed(part)?))).collect(),
+        _ => None,
+    }
+}
+
+fn mutations(keys: impl IntoIterator<Item = (String, Space)>) -> IndexMap<String, Mutation> {
+    let mutation = |space: Space| match (fixed(&space), space) {
+        (_, Space::Map(keys)) => Mutation::Nested(mutations(keys)),
+        (Some(Value::List(values)), _) => Mutation::Listed(values),
+        (_, domain) => Mutation::Domain(domain),
+    };
+    keys.into_iter().map(|(key, space)| (key, mutation(space))).collect()
+}
+
+impl Pbt {
+    fn spec(self, objective: Objective, bandit: bool) -> SchedulerSpec {
+        let (mutations, factors) = (mutations(self.mutations), self.perturbation_factors);
+        SchedulerSpec::Pbt(PbtSpec {
+            objective,
+            time_attr: self.time_attr,
+            interval: self.perturbation_interval,
+            burn_in: self.burn_in_period,
+            quantile_fraction: self.quantile_fraction,
+            synchronous: self.synch,
+            explore: match bandit {
+                true => Explore::Bandit { bounds: mutations },
+                false => {
+                    Explore::Perturb { mutations, resample_probability: self.resample_probability, factors }
+                }
+            },
+        })
+    }
+}
+
 impl Scheduler {
     pub(super) fn spec(self, objectives: &[Objective]) -> Result<SchedulerSpec> {
         let objective = objectives.first().cloned().ok_or_else(|| {
@@ -95,6 +175,8 @@ impl Scheduler {
         });
         Ok(match self {
             Self::Fifo => SchedulerSpec::Fifo,
+            Self::Pbt(pbt) => pbt.spec(objective?, false),
+            Self::Pb2(pbt) => pbt.spec(objective?, true),
             Self::Asha(asha) => SchedulerSpec::Asha(AshaSpec {
                 objective: objective?,
                 time_attr: asha.time_attr,

@@ -282,7 +282,7 @@ mod tests {
             let bytes = fs::read(&path).unwrap();
             let file = File::options().write(true).open(&path).unwrap();
             for at in ends[0]..ends[frames.len()] {
-                file.write_all_at(&[bytes[at as usize] ^ 1 << bit], at).unwrap();
+                file.write_all_at(&[bytes[at as usize] ^ (1u8 << bit)], at).unwrap();
                 let whole = ends.partition_point(|end| *end <= at) - 1;
                 let (items, reader) = read(&path);
                 prop_assert_eq!(items, frames[..whole].concat());

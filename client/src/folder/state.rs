@@ -227,6 +227,7 @@ impl State {
             folder: self.trial_folder(root, record.number),
             status: Status::of(record),
             reason: record.end().map(End::to_string).or_else(|| Some(record.wait()?.to_string())),
+            end: record.end().cloned(),
             error,
             config: record.config.clone(),
             searched: record.searched.clone(),

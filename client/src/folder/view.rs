@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use tunefork_core::ids::TrialNo;
-use tunefork_core::reason::Failure;
+use tunefork_core::reason::{End, Failure};
 use tunefork_core::record::TrialRecord;
 use tunefork_core::resources::{Bundle, Usage};
 use tunefork_core::value::Value;
@@ -56,6 +56,8 @@ pub struct Trial {
     pub status: Status,
     /// Why it waits, or why it ended.
     pub reason: Option<String>,
+    /// Why it ended, as data.
+    pub end: Option<End>,
     /// Set when the status is [`Status::Error`].
     pub error: Option<Failure>,
     pub config: Value,

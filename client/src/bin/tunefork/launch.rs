@@ -68,8 +68,8 @@ pub fn sibling(role: &str, arguments: &[OsString]) -> Error {
 }
 
 impl Script {
-    /// Returns only if it fails.
-    pub fn exec(self, estimate: bool) -> Error {
+    /// Returns only if it fails. With `estimate`, the script prints one in that form instead of its search.
+    pub fn exec(self, estimate: Option<&str>) -> Error {
         if let Err(error) = self.passed.variables() {
             return error;
         }
@@ -87,7 +87,7 @@ impl Script {
         command.envs(
             (!self.passed.names.is_empty()).then(|| ("TUNEFORK_PASS_ENV", self.passed.names.join(","))),
         );
-        command.envs(estimate.then_some(("TUNEFORK_ESTIMATE", "1")));
+        command.envs(estimate.map(|form| ("TUNEFORK_ESTIMATE", form)));
         not_run(python, command.exec())
     }
 }

@@ -22,7 +22,13 @@ enum Command {
     /// Run a Python script, with `ray` meaning Tunefork
     Run(launch::Script),
     /// Try a few of a script's configs briefly, and say what its trials need
-    Estimate(launch::Script),
+    Estimate {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        script: launch::Script,
+    },
     /// Run the search that a TOML file describes, with any program as the trial
     Submit(submit::Submit),
     /// Bring the folder of a detached experiment up to date, and follow it to its end
@@ -125,8 +131,10 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Run(script) => return Err(script.exec(false)),
-        Command::Estimate(script) => return Err(script.exec(true)),
+        Command::Run(script) => return Err(script.exec(None)),
+        Command::Estimate { json, script } => {
+            return Err(script.exec(Some(if json { "json" } else { "text" })));
+        }
         Command::Head => return Err(launch::sibling("head", &[])),
         Command::Worker => return Err(launch::sibling("worker", &[])),
         Command::Submit(submit) => return submit.run(),
