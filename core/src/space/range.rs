@@ -113,7 +113,7 @@ impl Range {
                 require(!log || low > 0.0, NOT_POSITIVE)?;
                 if let Some(step) = step {
                     require_step(step, low.abs().max(high.abs()))?;
-                    let whole = |steps: f64| (steps - steps.round()).abs() <= 1e-9 * steps.abs().max(1.0);
+                    let whole = |steps: f64| (steps - steps.round()).abs() <= 1e-7 * steps.abs().max(1.0);
                     require(whole(low / step) && whole(high / step), OFF_STEP)?;
                 }
                 Ok(Self::Float { low, high, log, step })
