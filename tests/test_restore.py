@@ -12,7 +12,7 @@ from harness import wait_until
 from trainables import climb, echo, saving
 
 from tunefork import tune
-from tunefork.tune.schedulers import ASHAScheduler
+from tunefork.tune.schedulers import ASHAScheduler, FIFOScheduler
 from tunefork.tune.search import BasicVariantGenerator, Searcher
 
 UNIT = {"x": tune.uniform(0, 1)}
@@ -207,6 +207,31 @@ def test_a_moved_experiment_ends_as_an_undisturbed_one_would(fit, tmp_path):
     moved = shutil.move(partial.experiment_path, tmp_path / "elsewhere")
 
     assert outcome(tune.Tuner.restore(moved, climb).fit()) == outcome(search())
+
+
+class Rounds(FIFOScheduler):
+    """Pauses each trial once, and keeps its counts by `Trial`. Presses Ctrl-C at the second pause."""
+
+    def __init__(self):
+        self.counts = {}
+
+    def on_trial_add(self, controller, trial):
+        self.counts[trial] = 0
+
+    def on_trial_result(self, controller, trial, result):
+        self.counts[trial] += 1
+        if sum(self.counts.values()) == 2:
+            signal.raise_signal(signal.SIGINT)
+        return {1: self.PAUSE, 3: self.STOP}.get(self.counts[trial], self.CONTINUE)
+
+
+def test_a_custom_scheduler_goes_on_with_its_state_and_its_paused_trials(fit):
+    partial = fit(saving, {"scores": list(range(9))}, num_samples=4, scheduler=Rounds())
+    assert partial.num_terminated == 0
+
+    results = tune.Tuner.restore(partial.experiment_path, saving).fit()
+
+    assert [list(result.metrics_dataframe["score"]) for result in results] == [[0, 1, 2]] * 4
 
 
 def test_a_finished_experiment_can_be_extended(fit):

@@ -111,9 +111,10 @@ def test_results_can_be_read_again_after_the_folder_has_moved(fit, tmp_path):
 
 def test_last_results_outlive_their_folder(fit):
     results = fit(echo, {"x": tune.grid_search([1, 2])}, metric="score", mode="max")
+    pickled = pickle.dumps(results)
     shutil.rmtree(results.experiment_path)
 
-    assert results.get_best_result().config == {"x": 2}
+    assert results.get_best_result().config == pickle.loads(pickled).get_best_result().config == {"x": 2}
     assert list(results.get_dataframe()["score"]) == [1, 2]
 
 

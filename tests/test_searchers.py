@@ -84,10 +84,10 @@ def test_several_objectives_give_a_pareto_front(fit):
 @pytest.mark.parametrize("kind", [BasicVariantGenerator, TPESearch])
 def test_points_to_evaluate_run_first_and_count_as_samples(fit, kind):
     searcher = kind(points_to_evaluate=[{"x": 0.5}, {"x": 7, "y": "b"}])
-    with pytest.warns(UserWarning, match="sets `x` to 7, which is outside"):
-        results = fit(echo, {**UNIT, "y": tune.choice("ab")}, num_samples=3, search_alg=searcher, **HIGHEST)
+    results = fit(echo, {**UNIT, "y": tune.choice("ab")}, num_samples=3, search_alg=searcher, **HIGHEST)
 
     assert xs(results)[:2] == [0.5, 7] and len(results) == 3
+    assert "`x`" in results.notices[0]
     assert results[0].config["y"] in "ab" and results[1].config["y"] == "b"
 
 
@@ -125,6 +125,15 @@ def test_a_custom_searcher_hears_each_result_and_each_end(fit):
     assert sorted(searcher.results) == [(0, 1), (0, 2), (2, 1), (2, 2)]
     assert searcher.ends == {0: 0, 1: "error", 2: 6}
     assert [searcher.given[result.metrics["trial_id"]] for result in results if result.metrics] == [0, 2]
+
+
+def test_a_missing_metric_is_not_hidden_by_the_searchers_own_error(fit):
+    class Reading(Counting):
+        def on_trial_result(self, trial_id, result):
+            self.results.append(result["loss"])
+
+    with pytest.raises(ValueError, match="without `loss`; its keys are: score"):
+        fit(climb, search_alg=Reading(), metric="loss", mode="min")
 
 
 def test_a_searcher_that_says_later_is_asked_again(fit):

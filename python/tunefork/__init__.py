@@ -9,8 +9,10 @@ from tunefork._objects import ObjectRef, get
 from tunefork._runtime import available_resources, cluster_resources, init, is_initialized, put, shutdown
 from tunefork._trial.session import get_gpu_ids
 
-__version__ = "0.1.0"
-"""Tunefork's own version. Under `tunefork run`, `ray.__version__` is that of the API it follows."""
+__version__ = "2.60.0"
+"""The release of Ray whose API this follows, since that is what scripts compare it with."""
+
+__tunefork_version__ = "0.1.0"
 
 __all__ = [
     "ObjectRef",

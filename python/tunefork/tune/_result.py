@@ -36,19 +36,40 @@ class Usage(NamedTuple):
 
 
 class Stored:
-    """An experiment folder as it was when it was opened."""
+    """An experiment folder as it was when it was opened, and the store of its large values."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        from tunefork import _native
-
-        self.folder: Folder = _native.Folder.open(local_path(path))
+        self.root = local_path(path)
+        # The same, unless the path named one of the folder's journals.
         self.root = self.folder.root
-        self.decoder = Decoder(self.folder)
         self.spec: dict[str, Any] = json.loads(self.folder.spec())
         self.trials: list[dict[str, Any]] = json.loads(self.folder.trials())
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stored, (self.root,)
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickled results keep their configs and last metrics, and open the folder only for more."""
+        return {name: value for name, value in vars(self).items() if name not in ("folder", "decoder")}
+
+    @cached_property
+    def folder(self) -> Folder:
+        from tunefork import _native
+
+        return _native.Folder.open(self.root)
+
+    @cached_property
+    def decoder(self) -> Decoder:
+        return Decoder(self)
+
+    def scratch(self) -> str:
+        return self.folder.scratch()
+
+    def adopt(self, path: str) -> str:
+        return self.folder.adopt(path)
+
+    def locate(self, tree: dict[str, Any]) -> None:
+        self.folder.locate(tree)
+
+    def path(self, object_id: str) -> str:
+        return self.folder.path(object_id)
 
     @cached_property
     def overview(self) -> dict[str, Any]:

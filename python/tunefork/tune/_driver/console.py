@@ -86,8 +86,7 @@ class Console:
                 self._show_trial(event["trial"], event["previous"])
             case "result" if self._verbose >= 3:
                 row = event["row"]
-                own = {key: value for key, value in row.items() if key not in AUTOMATIC_KEYS}
-                pairs = ", ".join(f"{key}={_cell(value)}" for key, value in own.items())
+                pairs = ", ".join(f"{key}={_cell(value)}" for key, value in _own_metrics(row).items())
                 say(f"Trial {row['trial_id']}, iteration {row['training_iteration']}: {pairs}")
 
     def _show_trial(self, trial: dict[str, Any], previous: str | None) -> None:
@@ -146,10 +145,28 @@ def _clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
+def _readable(value: Any) -> Any:
+    """An encoded value, with each opaque part replaced by what stands for it."""
+    match value:
+        case {"$opaque": {"shown": shown}}:
+            return _readable(shown)
+        case {"$tuple": items}:
+            return tuple(map(_readable, items))
+        case {"$float": text}:
+            return float(text)
+        case dict():
+            return {key.removeprefix("\x01"): _readable(item) for key, item in value.items()}
+        case list():
+            return list(map(_readable, value))
+    return value
+
+
+def _own_metrics(row: dict[str, Any]) -> dict[str, Any]:
+    return _flat.flatten(_readable({key: value for key, value in row.items() if key not in AUTOMATIC_KEYS}))
+
+
 def _cell(value: Any) -> str:
-    """An encoded value, short and on one line."""
-    if isinstance(value, dict) and len(value) == 1:
-        value = value.get("$opaque", {}).get("shown", value.get("$float", value.get("$tuple", value)))
+    """Short, and on one line."""
     text = " ".join((f"{value:.5g}" if isinstance(value, float) else str(value)).split())
     return text if len(text) <= _CELL_WIDTH else f"{text[: _CELL_WIDTH - 3]}..."
 
@@ -169,14 +186,15 @@ def _table(results: ResultGrid) -> str:
     if not shown:
         return ""
     searched = list(dict.fromkeys(key for record in shown for key in record["searched"]))[:_TABLE_COLUMNS]
-    reported = [key for key in shown[0]["last"] if key not in AUTOMATIC_KEYS]
+    reported = _own_metrics(shown[0]["last"])
     metrics = list(dict.fromkeys([*(each["metric"] for each in objectives), *reported]))[:_TABLE_COLUMNS]
     columns = [*(f"config/{key}" for key in searched), "training_iteration", *metrics]
     lines = [["trial", "status", *map(_cell, searched), "iter", *map(_cell, metrics)]]
-    lines += [
-        [record["id"], record["status"], *(_cell(_flat.lookup(record["last"], key, "")) for key in columns)]
-        for record in shown
-    ]
+    for record in shown:
+        row = _readable(record["last"])
+        lines.append(
+            [record["id"], record["status"], *(_cell(_flat.lookup(row, key, "")) for key in columns)]
+        )
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     text = "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
     return text + (f"... and {len(results) - len(shown)} more\n\n" if len(results) > len(shown) else "\n")

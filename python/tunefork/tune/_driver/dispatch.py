@@ -84,7 +84,9 @@ class Dispatcher:
             trial, result = self._roster.by_number[event["trial"]], self._roster.decoder.row(event["row"])
             if self._searching:
                 self._searching.on_result(trial._number, result)
-            self._watching.on_result(trial, result)
+            self._judging.on_result(trial, result)
+            if self._roster.is_sound(result):
+                self._watching.on_result(trial, result)
         elif kind == "checkpoint":
             self._watching.on_checkpoint(self._roster.by_number[event["trial"]], event["checkpoint"])
         elif kind == "failed" and event["retried"] and self._hooks.callbacks:

@@ -56,7 +56,7 @@ class Hooks:
         """The kinds of event that they need."""
         if self.callbacks or self.scheduler is not None:
             return {"trial", "result", "checkpoint", "failed"}
-        if self.search_alg is not None:
+        if self.search_alg is not None or self.questions()["judge"]:
             return {"trial", "result"}
         return {"trial"} if self.stop is not None else set()
 

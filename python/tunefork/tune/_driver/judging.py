@@ -39,6 +39,7 @@ class Judging:
         self._controller.scheduler_alg = scheduler
         self._released: Trial | None = None
         self._stall: tuple[str, float] | None = None
+        self._rows_at_restore: dict[int, int] = {}
         self._wants_end = False
         self._has_stopped_all = False
 
@@ -55,6 +56,8 @@ class Judging:
     def _decide(self, trial: Trial, result: dict[str, Any]) -> Any:
         judged = self._ledger.judged
         judged[trial._number] = judged.get(trial._number, 0) + 1
+        if not self._roster.is_sound(result):
+            return "continue"
         if self._stopper is not None and self._stopper(trial.trial_id, result):
             is_function = isinstance(self._stopper, FunctionStopper)
             return {
@@ -163,14 +166,19 @@ class Judging:
         ledger = self._ledger
         for trial in self._roster.trials:
             self._admit(trial)
-        for trial in [
-            self._roster.by_number[number] for number in ledger.judged if number in self._roster.by_number
-        ]:
+        for trial in [trial for trial in self._roster.trials if trial._number in ledger.judged]:
             if self._stopper is not None or self._scheduler is not None:
-                for result in stored.rows(trial._number)[ledger.judged[trial._number] :]:
+                rows = stored.rows(trial._number)
+                for result in rows[ledger.judged[trial._number] :]:
                     self._decide(trial, result)
+                self._rows_at_restore[trial._number] = len(rows)
             self.on_trial(trial, Trial.RUNNING)
         self._controller._to_pause.clear()
-        ledger.paused = {
-            number for number, trial in self._roster.live.items() if trial.status == Trial.PAUSED
-        }
+        live = self._roster.live.items()
+        ledger.paused = {number for number, trial in live if trial.status == Trial.PAUSED}
+
+    def on_result(self, trial: Trial, result: dict[str, Any]) -> None:
+        """A result that awaited its verdict when the driver died is stored by the restore, unasked."""
+        earlier = self._rows_at_restore.pop(trial._number, None)
+        if earlier is not None and self._ledger.judged.get(trial._number) == earlier:
+            self._decide(trial, result)

@@ -95,7 +95,7 @@ def build(
 
     folder = os.path.join(local_path(run.storage_path or "~/ray_results"), spec["name"])
     options = {**client["options"], "fresh_folder": not run.name}
-    return Plan(context, spec, folder, options, hooks, Roster(name, context._session), searcher)
+    return Plan(context, spec, folder, options, hooks, Roster(spec, context._session), searcher)
 
 
 def _add_policies(
@@ -131,7 +131,7 @@ def _add_policies(
     hooks.scheduler = policies.scheduler_hook(scheduler, tune.metric, tune.mode, **about)
     hooks.search_alg = policies.searcher_hook(searcher, tune.metric, tune.mode, space, **about)
     searched_for = policies.search_objectives(searcher, tune)
-    spec["search"] = policies.search_spec(searcher, space, searched_for)
+    spec["search"] = policies.search_spec(searcher, searched_for)
     objects += _add_space(spec, hooks, space)
 
     own = {"metric": tune.metric or (ranked_by or {}).get("metric"), "mode": tune.mode}

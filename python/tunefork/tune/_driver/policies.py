@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import os
 import sys
-import types
 from collections.abc import Mapping
-from typing import Any, TypeGuard
+from typing import Any
 
 from tunefork import _values
 from tunefork.tune import _checks, _flat, _space
@@ -27,7 +26,7 @@ from tunefork.tune.search import (
     create_searcher,
 )
 from tunefork.tune.search._builtin import BuiltinSearcher
-from tunefork.tune.search.sample import Categorical, Domain, Function, _Range
+from tunefork.tune.search.sample import Function
 from tunefork.tune.stopper import CombinedStopper, FunctionStopper, NoopStopper, Stopper
 
 DEFAULT_METRIC = "_metric"
@@ -150,13 +149,11 @@ def with_searcher_space(space: dict[str, Any], searcher: Searcher) -> dict[str, 
     return _space.merged(space, inner._space)
 
 
-def search_spec(searcher: Searcher, space: dict[str, Any], objectives: list[Objective]) -> dict[str, Any]:
+def search_spec(searcher: Searcher, objectives: list[Objective]) -> dict[str, Any]:
     """The core's `SearchSpec`."""
     inner = searcher._innermost()
     if not isinstance(inner, BuiltinSearcher):
         return {"algorithm": "driver", "seed": _checks.seed()}
-    for point in inner._points:
-        _check_point(point, space)
     spec: dict[str, Any] = {
         "algorithm": inner._algorithm(),
         "seed": _checks.seed(inner._seed),
@@ -173,25 +170,6 @@ def search_spec(searcher: Searcher, space: dict[str, Any], objectives: list[Obje
             spec["repeat"] = {"times": times, "set_index": layer._set_index}
         layer = None if layer is inner else layer.searcher
     return spec | {"limit": min(limits, key=lambda limit: limit["max_concurrent"], default=None)}
-
-
-def _check_point(point: dict[Any, Any], space: dict[Any, Any], path: _space.Path = ()) -> None:
-    for key, value in point.items():
-        part, name = space.get(key), _space.flat_key((*path, key))
-        if _space.is_grid(part):
-            part = Categorical(space[key]["grid_search"])
-        if key not in space:
-            _checks.warn(f"points_to_evaluate sets `{name}`, which is not in the search space")
-        elif isinstance(value, dict) and isinstance(part, dict):
-            _check_point(value, part, (*path, key))
-        elif isinstance(value, (int, float, str)) and _is_simple(part) and not part.is_valid(value):
-            _checks.warn(f"points_to_evaluate sets `{name}` to {value!r}, which is outside {part!r:.200}")
-
-
-def _is_simple(part: Any) -> TypeGuard[Domain]:
-    if isinstance(part, Categorical):
-        return all(isinstance(each, (int, float, str, types.NoneType)) for each in part.categories)
-    return isinstance(part, _Range)
 
 
 def _observations(prior: Any, objectives: list[Objective]) -> list[dict[str, Any]]:

@@ -72,7 +72,7 @@ class Restoration:
         context, stored = _runtime.current(), Stored(self.path)
         spec = copy.deepcopy(stored.spec)
         client = spec["client"]
-        roster = Roster(spec["trainable"], context._session)
+        roster = Roster(spec, context._session)
         if client["hooks"] or self.callbacks or self.stop is not None:
             roster.load(stored)
 

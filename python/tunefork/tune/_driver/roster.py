@@ -7,6 +7,7 @@ from typing import Any
 
 from tunefork import _objects
 from tunefork._checkpoint import Checkpoint
+from tunefork.tune import _flat
 from tunefork.tune._decoding import Decoder
 from tunefork.tune._result import Stored
 from tunefork.tune.experiment import Trial
@@ -15,7 +16,7 @@ from tunefork.tune.experiment import Trial
 class Roster:
     """Holds a trial from the moment that its config is final."""
 
-    def __init__(self, trainable_name: str, store: _objects.Store) -> None:
+    def __init__(self, spec: dict[str, Any], store: _objects.Store) -> None:
         self.decoder = Decoder(store)
         self.trials: list[Trial] = []
         self.by_number: dict[int, Trial] = {}
@@ -23,7 +24,13 @@ class Roster:
         self.instructions: list[dict[str, Any]] = []
         """For the head; sent at the end of each round."""
         self.controller = Controller(self)
-        self._trainable_name = trainable_name
+        self._trainable_name = spec["trainable"]
+        self._required = spec["required_metrics"]
+
+    def is_sound(self, result: dict[str, Any]) -> bool:
+        """No hook sees a result without the metric: its KeyError would hide the run's own, clearer error."""
+        has_metrics = all(_flat.lookup(result, key, self) is not self for key in self._required)
+        return has_metrics or bool(result.get("done"))
 
     def draft(self, record: dict[str, Any]) -> Trial:
         return Trial(record, self._trainable_name, self.decoder)

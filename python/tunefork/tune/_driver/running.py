@@ -106,7 +106,7 @@ class _Driver:
 
     def _send(self, running: Run) -> None:
         if self._interruption.signal and not self._is_interrupted:
-            console.alert(f"Saving the experiment, since {self._interruption.why}. Ctrl-C now gives up.")
+            console.alert("Saving the experiment; a further Ctrl-C gives up at once.")
             self._interrupt(self._interruption.why)
         if self._instructions:
             running.instruct(json.dumps(self._instructions))

@@ -97,7 +97,7 @@ class Searching:
     def on_result(self, number: int, result: dict[str, Any]) -> None:
         ledger = self._ledger
         if number in ledger.ids:
-            if not result.get("done"):
+            if not result.get("done") and self._roster.is_sound(result):
                 self._searcher.on_trial_result(ledger.ids[number], _flat.flatten(result))
             ledger.told[number] = ledger.told.get(number, 0) + 1
 
