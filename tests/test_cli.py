@@ -16,7 +16,8 @@ TRIAL = """
     print("trying", x)
     with open(int(os.environ["TUNEFORK_REPORT_FD"]), "w", buffering=1) as reports:
         for step in range(3):
-            print(json.dumps({"loss": (x - 2) ** 2 + 2 - step, "seen": len(os.getenv("SECRET", ""))}), file=reports)
+            result = {"loss": (x - 2) ** 2 + 2 - step, "seen": len(os.getenv("SECRET", ""))}
+            print(json.dumps(result), file=reports)
             while x == 3 and not os.path.exists(sys.argv[2]):
                 time.sleep(0.01)
 """
@@ -53,7 +54,8 @@ def search(scripts):
 def test_run_passes_arguments_and_the_exit_status(scripts):
     source = """
         import json, os, sys
-        print("RESULT", json.dumps([sys.argv[1:], os.getenv("TUNEFORK_PASS_ENV"), os.getenv("TUNEFORK_ESTIMATE")]))
+        settings = [os.getenv("TUNEFORK_PASS_ENV"), os.getenv("TUNEFORK_ESTIMATE")]
+        print("RESULT", json.dumps([sys.argv[1:], *settings]))
         sys.exit(7)
     """
     arguments = ["--help", "--env", "X", "--", "a b"]

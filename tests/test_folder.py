@@ -12,8 +12,7 @@ from tunefork import _native
 
 # Counts to 4 with a checkpoint at each step, and stands still at 3 until `gate` exists.
 COUNTER = """
-    import json, os, sys, tempfile, time
-    import ray
+    import os, sys, tempfile, time
     from ray import tune
 
     gate = os.path.abspath("gate")
@@ -38,7 +37,7 @@ COUNTER = """
         config = tune.RunConfig(name=sys.argv[1], storage_path=".")
         tuner = tune.Tuner(count, param_space={"table": bytes(3_000_000)}, run_config=config)
     [result] = tuner.fit()
-    print("RESULT", json.dumps([result.metrics["start"], result.metrics["size"], len(result.config["table"])]))
+    print("RESULT", [result.metrics["start"], result.metrics["size"], len(result.config["table"])])
 """
 
 
@@ -82,7 +81,8 @@ def test_the_folder_has_rays_files_and_every_metric(scripts):
             os.mkdir("saved")
             with open("saved/weights", "w") as file:
                 file.write("w")
-            tune.report({"loss": float("nan"), "note": "=1+1"}, checkpoint=tune.Checkpoint.from_directory("saved"))
+            checkpoint = tune.Checkpoint.from_directory("saved")
+            tune.report({"loss": float("nan"), "note": "=1+1"}, checkpoint=checkpoint)
             tune.report({"loss": 0.5, "val": {"accuracy": 1}})
             if config["bs"] == 64:
                 raise KeyError("boom")
@@ -130,7 +130,8 @@ def test_many_trials_need_few_open_files(run_script):
 
         ray.init(log_to_driver=False)
         resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
-        print("RESULT", tune.Tuner(objective, tune_config=tune.TuneConfig(num_samples=60)).fit().num_terminated)
+        results = tune.Tuner(objective, tune_config=tune.TuneConfig(num_samples=60)).fit()
+        print("RESULT", results.num_terminated)
         """
     )
     assert script.result == 60
@@ -218,11 +219,12 @@ def test_a_name_that_is_used_again_loses_nothing(scripts):
             )
             assert [result.metrics["run"] for result in tuner.fit()] == [run]
 
-        paths = ["again/tunefork-1.journal", "again"]
-        print("RESULT", [tune.Tuner.restore(path).get_results()[0].metrics["run"] for path in paths])
+        first = tune.Tuner.restore("again/tunefork-1.journal", objective, num_samples=2).fit()
+        second = tune.Tuner.restore("again").get_results()
+        print("RESULT", [result.metrics["run"] for result in [*first, *second]])
     """
     script = scripts.run(source)
-    assert script.result == [1, 2] and "tunefork-1.journal restores it" in script.stderr
+    assert script.result == [1, 1, 2] and "tunefork-1.journal restores it" in script.stderr
     assert [rows(scripts.folder / "again" / name)[0]["run"] for name in ("same", "same_1")] == [1, 2]
 
 

@@ -31,6 +31,7 @@ pub enum Event {
     /// An attempt failed.
     Failed {
         trial: TrialNo,
+        name: String,
         message: String,
         exception: Value,
         retried: bool,

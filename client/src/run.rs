@@ -77,6 +77,11 @@ impl Run {
         &self.layout.root
     }
 
+    /// What [`Folder::open`] takes for this very experiment, also in a folder whose name was used again.
+    pub fn journal(&self) -> &Path {
+        &self.layout.journal
+    }
+
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
         self.inbox.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -45,6 +45,11 @@ impl Folder {
         self.0.path().into()
     }
 
+    #[getter]
+    fn journal(&self) -> OsString {
+        self.0.journal().into()
+    }
+
     fn spec(&self) -> PyResult<String> {
         written(self.0.spec())
     }

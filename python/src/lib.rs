@@ -13,6 +13,7 @@ mod _native {
     use pyo3::prelude::*;
     use rand::SeedableRng;
     use rand_chacha::ChaCha8Rng;
+    use tunefork_core::estimate::{Estimate, next_run, probes};
     use tunefork_core::resources::Bytes;
     use tunefork_core::space::Space;
 
@@ -37,6 +38,23 @@ mod _native {
     fn sample(space: &str, seed: u64, count: usize) -> PyResult<String> {
         let (space, mut rng) = (sound_space(space)?, ChaCha8Rng::seed_from_u64(seed));
         written(&(0..count).map(|_| space.sample(&mut rng)).collect::<Vec<_>>())
+    }
+
+    #[pyfunction]
+    fn estimate_probes(space: &str) -> PyResult<String> {
+        written(&probes(&sound_space(space)?))
+    }
+
+    #[pyfunction]
+    fn estimate_next_run(measurements: &str, status: &str) -> PyResult<String> {
+        written(&next_run(&read::<Vec<_>>("measurements", measurements)?, &read("status", status)?))
+    }
+
+    #[pyfunction]
+    fn estimate(measurements: &str, status: &str) -> PyResult<(String, String)> {
+        let estimate = Estimate::new(read("measurements", measurements)?, &read("status", status)?);
+        let estimate = estimate.map_err(|invalid| PyValueError::new_err(invalid.0))?;
+        Ok((written(&estimate)?, estimate.to_string()))
     }
 
     #[pyfunction]

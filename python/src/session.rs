@@ -97,6 +97,11 @@ impl Run {
     }
 
     #[getter]
+    fn journal(&self) -> OsString {
+        self.0.journal().into()
+    }
+
+    #[getter]
     fn experiment_id(&self) -> String {
         self.0.id().to_string()
     }

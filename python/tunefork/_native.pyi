@@ -3,12 +3,13 @@
 Documents go in and out as JSON text, in serde's spelling of the types in `core/src`. Calls that block release
 the GIL. Paths that come out are absolute.
 
-Errors are built-in exceptions with a finished message: `ValueError` (input that is turned down, a changed space,
-a newer folder format), `ConnectionError` (the head cannot be reached), `FileNotFoundError` (no experiment in that
-folder), `OSError` (a full disk and the like) and `RuntimeError` (all else: a folder in use, a run fenced by a
-restore, a private head or worker that died).
+Errors are built-in exceptions with a finished message: `ValueError` (input that is turned down, a changed
+space, a newer folder format), `ConnectionError` (the head cannot be reached), `FileNotFoundError` (no
+experiment in that folder), `OSError` (a full disk and the like) and `RuntimeError` (all else: a folder in
+use, a run fenced by a restore, a private head or worker that died).
 
-A **Row** is a `Value`: one of Ray's nested results with every automatic key, `config` and `peak_memory_bytes`.
+A **Row** is a `Value`: one of Ray's nested results with every automatic key, `config` and
+`peak_memory_bytes`.
 
 A **Trial** is::
 
@@ -18,7 +19,8 @@ A **Trial** is::
      "folder": str | null,       # null until the driver has first prepared it
      "status": "PENDING" | "RUNNING" | "PAUSED" | "TERMINATED" | "ERROR",
      "reason": str | null,       # why it waits or why it ended, in words
-     "error": {"message": str, "exception": Value} | null,    # set exactly when the status is "ERROR"
+     "end": End | null,          # why it ended, as a `reason::End`
+     "error": {"message": str, "exception": Value} | null,    # set when the status is "ERROR"
      "config": Value, "searched": [flat key], "request": [Bundle],
      "attempts": int, "failures": int,
      "usage": Usage,             # over the attempts that have ended
@@ -29,12 +31,13 @@ A **Checkpoint** is `{"index": int, "path": str, "row": Row}`.
 A **Clone** is `{"trial": int, "donor": int, "trial_id": str, "donor_id": str, "trial_iteration": int,
 "donor_iteration": int, "donor_config": Value, "config": Value}`.
 
-A **Progress** is `{"pending", "running", "paused", "terminated", "errored", "results": int, "total": int | null}`.
+A **Progress** is `{"pending", "running", "paused", "terminated", "errored", "results": int,
+"total": int | null}`.
 
 **RunOptions**, all optional::
 
     {"events": [kind],           # wanted beside "notice", "question" and "ended", which always come
-     "fresh_folder": false,      # start only: if the folder exists, use "<folder>_1" and so on (for default names)
+     "fresh_folder": false,      # start only: if the folder exists, use "<folder>_1" and so on
      "log_files": [stdout name, stderr name] | null,    # log_to_file; by default both go to output.log
      "result_files": true,       # result.json and progress.csv
      "lineage_files": true,      # pbt_global.txt and pbt_policy_<id>.txt
@@ -60,7 +63,7 @@ class Session:
 
     @staticmethod
     def connect(address: str | None = None, token_file: str | None = None) -> Session:
-        """Fails at once if the head cannot be reached. The defaults are TUNEFORK_ADDRESS and TUNEFORK_TOKEN_FILE."""
+        """Fails at once if the head is not there. The defaults are TUNEFORK_ADDRESS, TUNEFORK_TOKEN_FILE."""
 
     @property
     def is_local(self) -> bool: ...
@@ -70,20 +73,20 @@ class Session:
     def start(self, spec: str, environment: str, folder: str, options: str) -> Run:
         """Pushes the trees that the `Spec` names, submits it, and writes the experiment into `folder`.
 
-        An experiment that is in the folder already is kept, with a notice. An empty `owner` becomes the user's
-        login name. If the head refuses the spec, no folder is left behind.
+        An experiment that is in the folder already is kept, with a notice. An empty `owner` becomes the
+        user's login name. If the head refuses the spec, no folder is left behind.
         """
 
     def restore(self, folder: str, spec: str, environment: str, options: str) -> Run:
         """Continues the experiment in `folder`; `spec` is usually `Folder.spec()` with a new program.
 
-        The space, the trainable's name and the kind of scheduler must match (ValueError); the stored seed is kept.
-        What was dropped or is missing comes as notices. Trials that exist already give no event until they
-        change: read them from `Folder.open` first.
+        The space, the trainable's name and the kind of scheduler must match (ValueError); the stored seed is
+        kept. What was dropped or is missing comes as notices. Trials that exist already give no event until
+        they change: read them from `Folder.open` first.
         """
 
     def close(self) -> None:
-        """Ends a private head and worker, and removes the scratch space. Harmless twice, or in a forked child."""
+        """Ends a private head and worker, and removes the scratch space. Harmless twice, or in a fork."""
 
     def scratch(self) -> str: ...
     def adopt(self, path: str) -> str: ...
@@ -99,19 +102,23 @@ class Run:
     @property
     def folder(self) -> str: ...
     @property
+    def journal(self) -> str:
+        """What `Folder.open` takes for this very experiment, also in a folder whose name was used again."""
+
+    @property
     def experiment_id(self) -> str: ...
     def next(self, timeout_s: float) -> str | None:
-        """A list of events, `[]` if none came in time, or None once "ended" has been given and the folder is free.
+        """A list of events, `[]` if none came in time, or None after "ended", with the folder free.
 
         Python's signal handlers run only between calls, so keep `timeout_s` short. An event comes after the
-        folder holds it. If the run cannot go on (full disk, head gone), this raises once the events before that
-        are given, and the folder can be restored. Each event is an object with a "kind":
+        folder holds it. If the run cannot go on (full disk, head gone), this raises once the events before
+        that are given, and the folder can be restored. Each event is an object with a "kind":
 
-        - "trial": `trial` (Trial), `previous` (its status before, null if new). Comes when a trial is created or
-          its status, id, config or folder changes.
+        - "trial": `trial` (Trial), `previous` (its status before, null if new). Comes when a trial is created
+          or its status, id, config or folder changes.
         - "result": `trial` (number), `row` (Row)
         - "checkpoint": `trial` (number), `checkpoint` (Checkpoint). Comes before the result that names it.
-        - "failed": `trial` (number), `message`, `exception` (Value), `retried` (bool)
+        - "failed": `trial` (number), `name` (the trial's), `message`, `exception` (Value), `retried` (bool)
         - "cloned": `clone` (Clone)
         - "output": `trial` (number), `name` (the trial's), `stream` ("stdout" | "stderr"), `text`
         - "notice": `text`
@@ -122,7 +129,7 @@ class Run:
         """
 
     def instruct(self, instructions: str) -> None:
-        """Queues a list of `driver::Instruction`s and returns. They are sent in order, with their trees, and retried."""
+        """Queues a list of `driver::Instruction`s. They are sent in order, with their trees, and retried."""
 
     def close(self) -> None:
         """Stops following and frees the folder. A run that has not ended is interrupted, restorably."""
@@ -139,6 +146,10 @@ class Folder:
 
     @property
     def root(self) -> str: ...
+    @property
+    def journal(self) -> str:
+        """What `open` and `Session.restore` take for this very experiment."""
+
     def spec(self) -> str:
         """The latest `Spec`."""
 
@@ -146,7 +157,8 @@ class Folder:
         """`{"id": str, "epoch": int, "progress": Progress, "elapsed_s": float, "notices": [str],
         "ending": Ending | null, "ending_text": str, "restorable": bool, "dropped": str | null}`
 
-        `ending` is null if the run is still going or its driver was killed; `dropped` describes a damaged tail.
+        `ending` is null if the run is still going or its driver was killed; `dropped` describes a damaged
+        tail.
         """
 
     def summary(self) -> str:
@@ -156,7 +168,8 @@ class Folder:
         """A list, by number, of Trials with two more keys.
 
         `last` is the last Row or null, with `done`, `experiment_tag` and the final `peak_memory_bytes`,
-        `peak_gpu_memory_bytes`, `cpu_time_s` and `cores_used`. `checkpoints` lists those on disk, oldest first.
+        `peak_gpu_memory_bytes`, `cpu_time_s` and `cores_used`. `checkpoints` lists those on disk, oldest
+        first.
         """
 
     def rows(self, trial: int) -> str:
@@ -177,6 +190,15 @@ def validate_space(space: str) -> None:
 
 def sample(space: str, seed: int, count: int) -> str:
     """A list of `count` configs drawn from the `Space`."""
+
+def estimate_probes(space: str) -> str:
+    """A list of the configs of a `Space` that an estimate tries first."""
+
+def estimate_next_run(measurements: str, status: str) -> str:
+    """`[probe, Bundle]` for the next run of an estimate, or null. Takes a list of `estimate::Measurement`."""
+
+def estimate(measurements: str, status: str) -> tuple[str, str]:
+    """An `estimate::Estimate`, and its text. ValueError if every run failed."""
 
 def parse_size(text: str) -> int:
     """Bytes, from text such as `8G` or `8 GiB`."""

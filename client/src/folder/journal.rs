@@ -4,7 +4,7 @@
 //! A frame is its length (4 bytes, little-endian), the first 8 bytes of its BLAKE3 hash, and its items. An item
 //! is its length and a document, so that one result can be read without its neighbours.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -194,6 +194,12 @@ impl Appender {
         Ok(Self { file, path, length: reader.sound, waiting: Vec::new() })
     }
 
+    pub fn rename(&mut self, to: &Path) -> Result<()> {
+        fs::rename(&self.path, to).at("create", to)?;
+        self.path = to.to_owned();
+        Ok(())
+    }
+
     /// Keeps a frame for the next [`Self::flush`].
     pub fn append(&mut self, frame: Frame) {
         self.waiting.extend((frame.0.len() as u32).to_le_bytes());
@@ -220,8 +226,6 @@ impl Appender {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 

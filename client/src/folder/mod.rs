@@ -111,6 +111,11 @@ impl Folder {
         &self.layout.root
     }
 
+    /// What [`Self::open`] takes for this very experiment, also in a folder whose name was used again.
+    pub fn journal(&self) -> &Path {
+        &self.layout.journal
+    }
+
     /// The spec that it last ran with.
     pub fn spec(&self) -> &Spec {
         &self.state.spec

@@ -155,7 +155,8 @@ pub(crate) fn explain(state: &State, root: Option<&Path>, waits: &[(String, Stri
     for member in state.members.values() {
         let record = &member.record;
         let fresh = waits.iter().find(|(id, _)| *id == record.id).map(|(_, why)| why.clone());
-        let fresh = fresh.or_else(|| ending(state).map(|_| "the run broke off; a restore continues it".into()));
+        let fresh =
+            fresh.or_else(|| ending(state).map(|_| "the run broke off; a restore continues it".into()));
         let why = record.end().map(gist).or(fresh).or_else(|| record.wait().map(|wait| wait.to_string()));
         let host = record.attempt.as_ref().and_then(|attempt| attempt.ranks.first());
         let why = why.or_else(|| host.map(|rank| format!("it runs on {}", rank.hostname)));

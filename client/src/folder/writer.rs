@@ -74,11 +74,12 @@ impl<S: Source> Writer<S> {
 
     /// Starts the journal of a new experiment.
     pub fn create(claim: Claim, run: RunId, spec: Spec, source: S, options: RunOptions) -> Result<Self> {
-        let notice = claim.set_aside()?;
-        let journal = Appender::create(&claim.layout.journal)?;
+        // It gets its name last, so that a folder either holds an experiment that opens, or none.
+        let journal = Appender::create(&claim.layout.unfinished().join("journal"))?;
         let mut writer = Self::new(claim, journal, State::default(), source, options);
-        writer.events.extend(notice.map(|text| Event::Notice { text }));
         writer.begin(run, vec![Entry::Put(Record::Spec(Box::new(spec)))])?;
+        writer.claim.set_aside()?.into_iter().for_each(|text| writer.notice(text));
+        writer.journal.rename(&writer.claim.layout.journal)?;
         files::sync_names(&writer.layout().root);
         Ok(writer)
     }
@@ -238,9 +239,17 @@ impl<S: Source> Writer<S> {
             }
             Entry::Failed { trial, failure, retried } => {
                 self.write_error(*trial, &failure.message)?;
-                if self.wants(EventKind::Failed) {
+                if let Some(member) = self.state.members.get(trial).filter(|_| self.wants(EventKind::Failed))
+                {
+                    let name = self.state.name(&member.record);
                     let (message, exception) = (failure.message.clone(), failure.exception.clone());
-                    self.events.push(Event::Failed { trial: *trial, message, exception, retried: *retried });
+                    self.events.push(Event::Failed {
+                        trial: *trial,
+                        name,
+                        message,
+                        exception,
+                        retried: *retried,
+                    });
                 }
             }
             Entry::Cloned(lineage) if self.wants(EventKind::Cloned) => {

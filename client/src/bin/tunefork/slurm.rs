@@ -15,9 +15,11 @@ use anyhow::{Context, bail};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 use tunefork::Session;
+
+use crate::remark;
 
 /// How long the script is held back for nodes that are slow to join.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(180);
@@ -33,7 +35,7 @@ IFS= read -r token && printf '%s\n' "$token" >"$folder/token" &&
 "#;
 
 /// The job's own division into tasks. srun would apply it to the one task that is to have the whole node.
-const TASK_VARIABLES: [&str; 9] = [
+const TASK_VARIABLES: [&str; 10] = [
     "SLURM_CPUS_PER_TASK",
     "SRUN_CPUS_PER_TASK",
     "SLURM_GPUS_PER_TASK",
@@ -42,6 +44,7 @@ const TASK_VARIABLES: [&str; 9] = [
     "SLURM_NTASKS_PER_NODE",
     "SLURM_NTASKS_PER_GPU",
     "SLURM_NPROCS",
+    "SLURM_CPU_BIND",
     "SLURM_GPU_BIND",
 ];
 
@@ -75,35 +78,33 @@ impl Slurm {
     }
 
     async fn run_on(self, nodes: usize, state: &Path) -> anyhow::Result<ExitCode> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let mut signals = Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        };
         let is_alone = nodes == 1 && env::var_os("SLURMD_NODENAME").is_some();
         let listen = self.listen.as_deref().unwrap_or(if is_alone { "127.0.0.1:0" } else { "0.0.0.0:0" });
-        let mut daemons = Vec::new();
+        let mut head = start_head(listen, state).context("cannot run tunefork-head")?;
+        let printed = head.stdout.take().context("the head has no output")?;
+        let address = BufReader::new(printed).lines().next_line().await?.context("the head did not start")?;
+        let access = Access { address, token_file: state.join("token") };
+
+        let mut srun = start_workers(nodes, &access.address).context("cannot run srun")?;
+        // Held apart, because waiting for a child closes its input.
+        let mut lifeline = srun.stdin.take().context("srun has no input")?;
+        // If srun has failed already, waiting for the workers says so.
+        lifeline.write_all(&fs::read(&access.token_file)?).await.ok();
         let outcome = async {
-            let (address, token_file) = tokio::select! {
-                cluster = start_cluster(nodes, listen, state, &mut daemons) => cluster?,
-                _ = terminate.recv() => return Ok(killed_by(libc::SIGTERM)),
-                _ = interrupt.recv() => return Ok(killed_by(libc::SIGINT)),
-            };
-            let mut command = Command::new(env::current_exe()?);
-            command.arg("run").args(&self.script).env("TUNEFORK_ADDRESS", address).env("TUNEFORK_TOKEN_FILE", token_file);
-            let mut script = command.spawn().context("cannot run the script")?;
-            loop {
-                tokio::select! {
-                    status = script.wait() => {
-                        let status = status?;
-                        return Ok(status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), killed_by));
-                    }
-                    _ = terminate.recv() => send(&script, Signal::TERM),
-                    // A terminal has sent its Ctrl-C to the script already, and a second one means more.
-                    _ = interrupt.recv() => if !io::stdin().is_terminal() { send(&script, Signal::INT) },
-                }
+            tokio::select! {
+                joined = wait_for_workers(nodes, &access, &mut srun) => joined?,
+                signal = signals.next() => return Ok(killed_by(signal.as_raw())),
             }
-        }
-        .await;
-        for mut daemon in daemons.into_iter().rev() {
-            // Waiting closes its standard input first.
+            run_script(&self.script, &access, &mut srun, &mut signals).await
+        };
+        let outcome = outcome.await;
+
+        drop(lifeline);
+        for mut daemon in [srun, head] {
             if timeout(LEAVE_TIMEOUT, daemon.wait()).await.is_err() {
                 daemon.kill().await.ok();
             }
@@ -112,85 +113,109 @@ impl Slurm {
     }
 }
 
+#[derive(Clone)]
+struct Access {
+    address: String,
+    token_file: PathBuf,
+}
+
+struct Signals {
+    terminate: unix::Signal,
+    interrupt: unix::Signal,
+}
+
+impl Signals {
+    async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.terminate.recv() => Signal::TERM,
+            _ = self.interrupt.recv() => Signal::INT,
+        }
+    }
+}
+
+async fn run_script(
+    words: &[OsString],
+    access: &Access,
+    srun: &mut Child,
+    signals: &mut Signals,
+) -> anyhow::Result<ExitCode> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg("run").args(words);
+    command.env("TUNEFORK_ADDRESS", &access.address).env("TUNEFORK_TOKEN_FILE", &access.token_file);
+    let mut script = command.spawn().context("cannot run the script")?;
+    let mut is_ending = false;
+    loop {
+        let signal = tokio::select! {
+            status = script.wait() => {
+                let status = status?;
+                let code = ExitCode::from(status.code().unwrap_or(1) as u8);
+                return Ok(status.signal().map_or(code, killed_by));
+            }
+            _ = srun.wait(), if !is_ending => {
+                remark("tunefork: the job's workers have all ended, so the script is asked to save and exit");
+                Signal::TERM
+            }
+            signal = signals.next() => signal,
+        };
+        is_ending |= signal == Signal::TERM;
+        // A terminal has sent its Ctrl-C to the script already, and a second one would mean more.
+        let has_arrived = signal == Signal::INT && io::stdin().is_terminal();
+        if let Some(pid) = script.id().and_then(|id| Pid::from_raw(id as i32)).filter(|_| !has_arrived) {
+            kill_process(pid, signal).ok();
+        }
+    }
+}
+
 fn killed_by(signal: i32) -> ExitCode {
     ExitCode::from(128 + signal as u8)
 }
 
-fn send(child: &Child, signal: Signal) {
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
-        kill_process(pid, signal).ok();
-    }
-}
-
-/// Gives the head's address and token file once the workers have joined.
-async fn start_cluster(
-    nodes: usize,
-    listen: &str,
-    state: &Path,
-    daemons: &mut Vec<Child>,
-) -> anyhow::Result<(String, PathBuf)> {
-    let own = env::current_exe()?;
-    let mut head = start_head(&own.with_file_name("tunefork-head"), listen, state)
-        .context("cannot run tunefork-head")?;
-    let printed = head.stdout.take().context("the head has no output")?;
-    daemons.push(head);
-    let address = BufReader::new(printed).lines().next_line().await?.context("the head did not start")?;
-    let token_file = state.join("token");
-
+fn start_workers(nodes: usize, address: &str) -> io::Result<Child> {
     let mut srun = Command::new("srun");
     srun.args([format!("--nodes={nodes}"), format!("--ntasks={nodes}")]);
-    srun.args([
-        "--ntasks-per-node=1",
-        "--whole",
-        "--overlap",
-        "--cpu-bind=none",
-        "--mpi=none",
-        "--export=ALL",
-    ]);
+    srun.args(["--ntasks-per-node=1", "--whole", "--overlap", "--mpi=none", "--export=ALL"]);
     // The loss of one node must leave the others be.
-    srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0", "--input=all", "--job-name=tunefork-worker"]);
-    srun.args(["sh", "-c", NODE_SCRIPT, "sh"]).arg(own.with_file_name("tunefork-worker"));
-    srun.args(["--head", &address, "--end-with-stdin"]).env("TUNEFORK_LOG", log_level());
-    TASK_VARIABLES.iter().fold(&mut srun, |srun, name| srun.env_remove(name));
-    daemons.push(srun.stdin(Stdio::piped()).process_group(0).spawn().context("cannot run srun")?);
-    let srun = &mut daemons[1];
-    if let Some(input) = &mut srun.stdin {
-        // If srun has failed already, that is reported below.
-        input.write_all(&fs::read(&token_file)?).await.ok();
+    srun.args(["--no-kill", "--kill-on-bad-exit=0", "--wait=0"]);
+    srun.args(["--input=all", "--job-name=tunefork-worker", "sh", "-c", NODE_SCRIPT, "sh"]);
+    srun.arg(env::current_exe()?.with_file_name("tunefork-worker"));
+    srun.args(["--head", address, "--end-with-stdin"]).env("TUNEFORK_LOG", log_level("warn"));
+    for name in TASK_VARIABLES {
+        srun.env_remove(name);
     }
+    srun.stdin(Stdio::piped()).process_group(0).spawn()
+}
 
-    let started = Instant::now();
+async fn wait_for_workers(nodes: usize, access: &Access, srun: &mut Child) -> anyhow::Result<()> {
+    let (started, address) = (Instant::now(), &access.address);
     loop {
-        let (address_copy, token_copy) = (address.clone(), token_file.clone());
-        let ask = move || Session::connect(Some(&address_copy), Some(&token_copy))?.status();
+        let access = access.clone();
+        let ask = move || Session::connect(Some(&access.address), Some(&access.token_file))?.status();
         let joined = tokio::task::spawn_blocking(ask).await??.workers.len();
         let is_late = started.elapsed() > JOIN_TIMEOUT;
         if joined >= nodes || (is_late && joined > 0) {
-            eprintln!("tunefork: {joined} of {nodes} nodes have joined the head at {address}");
-            return Ok((address, token_file));
+            remark(format!("tunefork: {joined} of {nodes} nodes have joined the head at {address}"));
+            return Ok(());
         }
         if is_late || srun.try_wait()?.is_some() {
             bail!(
-                "the workers did not join the head at {address}\n\nhint: see their output above; if the nodes reach \
-                 this one under another name, give it with --listen NAME:0"
+                "the workers did not join the head at {address}\n\nhint: see their output above; if the \
+                 nodes reach this one under another name, give it with --listen NAME:0"
             );
         }
         sleep(Duration::from_millis(200)).await;
     }
 }
 
-fn log_level() -> OsString {
-    env::var_os("TUNEFORK_LOG").unwrap_or_else(|| "warn".into())
+fn log_level(default: &str) -> OsString {
+    env::var_os("TUNEFORK_LOG").unwrap_or_else(|| default.into())
 }
 
 /// When a job ends, Slurm sends SIGTERM to all its processes. The head is kept deaf to it, since the script
 /// needs a head to save.
-fn start_head(executable: &Path, listen: &str, state: &Path) -> io::Result<Child> {
-    let mut head = Command::new(executable);
-    head.arg("--state")
-        .arg(state)
-        .args(["--listen", listen, "--end-with-stdin"])
-        .env("TUNEFORK_LOG", log_level());
+fn start_head(listen: &str, state: &Path) -> io::Result<Child> {
+    let mut head = Command::new(env::current_exe()?.with_file_name("tunefork-head"));
+    head.arg("--state").arg(state).args(["--listen", listen, "--end-with-stdin"]);
+    head.env("TUNEFORK_LOG", log_level("error"));
     // SAFETY: the closure makes only async-signal-safe calls, on a set that it owns and initialises.
     unsafe {
         head.pre_exec(|| {

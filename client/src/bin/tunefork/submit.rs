@@ -134,9 +134,9 @@ fn show(event: Event) {
     match event {
         Event::Output { name, text, .. } => text.lines().for_each(|line| remark(format!("({name}) {line}"))),
         Event::Notice { text } => remark(format!("notice: {text}")),
-        Event::Failed { trial, message, retried, .. } => {
+        Event::Failed { name, message, retried, .. } => {
             let then = if retried { ", and is tried again" } else { "" };
-            remark(format!("trial {trial} failed{then}: {}", message.trim_end()));
+            remark(format!("{name} failed{then}: {}", message.trim_end()));
         }
         _ => {}
     }
@@ -154,7 +154,20 @@ fn follow(session: &Session, run: &Run, quiet: bool, detached: bool) -> Result<E
     let signals = signals().map_err(|cause| Error::Failed(format!("cannot listen for signals: {cause}")))?;
     let (mut signalled, mut progress, mut wait) = (None, None, None);
     let mut last_look = Instant::now();
-    while let Some(events) = run.poll(POLL)? {
+    loop {
+        let events = match run.poll(POLL) {
+            Ok(Some(events)) => events,
+            Ok(None) => break,
+            // A batch system signals every process at once, so a private head may go before its driver.
+            Err(error) => {
+                signalled = signalled.or_else(|| Some(signals.recv_timeout(POLL).ok()?.1));
+                if signalled.is_none() {
+                    return Err(error);
+                }
+                remark(format!("notice: {error}"));
+                break;
+            }
+        };
         for event in events {
             match event {
                 Event::Progress { progress: now } => progress = Some(now),
@@ -176,7 +189,7 @@ fn follow(session: &Session, run: &Run, quiet: bool, detached: bool) -> Result<E
             signalled = Some(number);
         }
     }
-    let folder = Folder::open(run.folder())?;
+    let folder = Folder::open(run.journal())?;
     let overview = folder.overview();
     say(folder.summary());
     if overview.restorable && (overview.ending.is_some() || !detached) {
