@@ -32,7 +32,7 @@ test-full: .venv-full/tunefork
 	cargo test --workspace --locked --quiet -- --include-ignored
 	.venv-full/bin/python -m pytest -q -m 'full or not full'
 
-lint: .venv/lint.group prepare
+lint: .venv/test.group .venv/lint.group prepare
 	cargo fmt --all --check
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check

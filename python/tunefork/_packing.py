@@ -97,6 +97,18 @@ class Code:
                 ):
                     self.files[f"modules/{entry.name}/METADATA"] = File("", metadata, 0, False)
 
+    def roots(self) -> tuple[list[str], dict[str, list[str]]]:
+        """`origins` in short: the folders to look in, and the entries for which that would mislead."""
+        roots = list(
+            dict.fromkeys(os.path.dirname(path) for paths in self.origins.values() for path in paths)
+        )
+        exceptions = {
+            name: paths
+            for name, paths in self.origins.items()
+            if [path for root in roots if os.path.exists(path := os.path.join(root, name))] != paths
+        }
+        return roots, exceptions
+
     def store(self) -> _objects.Tree | None:
         if not self.files:
             return None

@@ -43,10 +43,12 @@ def pack(objects: Any, runtime_env: Mapping[str, Any] | None = None) -> Shipment
 
     # A library that py_modules or working_dir replaces must not be loaded before it.
     preload = sorted(name for name in references.installed if name.partition(".")[0] not in code.names)
+    roots, origins = code.roots()
     settings = {
         "script": script,
         "argv": [str(argument) for argument in sys.argv],
-        "origins": code.origins,
+        "roots": roots,
+        "origins": origins,
         "archives": code.archives,
         "working_dir": code.working_dir,
         "path": _sources.local_path_entries(),
@@ -109,7 +111,7 @@ class _Snapshot:
 
     def activate(self) -> types.ModuleType:
         script = self._settings["script"]
-        if self._folder and self._settings["origins"]:
+        if self._folder and self._settings["roots"]:
             sys.path_hooks.insert(0, self._finder)
         if self._folder and script and not os.path.exists(script):
             copy = os.path.join(self._folder, "script", "main.py")
@@ -127,7 +129,8 @@ class _Snapshot:
 
     def shown_file(self, copy: str) -> str:
         top, separator, rest = copy.removeprefix(self.modules + os.sep).partition(os.sep)
-        originals = (origin + separator + rest for origin in self._settings["origins"].get(top, []))
+        usual = [os.path.join(root, top) for root in self._settings["roots"]]
+        originals = (origin + separator + rest for origin in self._settings["origins"].get(top, usual))
         return next(filter(None, map(self._counterpart, originals)), copy)
 
     def _finder(self, entry: str) -> machinery.FileFinder:

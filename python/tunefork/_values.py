@@ -29,6 +29,7 @@ _TOTAL_BYTES = 384 << 10
 _CONFIG_LEAF_BYTES = 16 << 10
 _METRIC_LEAF_BYTES = 64 << 10
 _MAX_KEY_LENGTH = 1024
+_MAX_QUICK_KEYS = 200
 _MAX_SPLIT_KEYS = 1000
 """A larger dict that does not fit is data, to be stored whole, and not a config with some large values."""
 
@@ -44,6 +45,16 @@ def encode(value: Any) -> Any:
 
 def encode_metrics(metrics: Mapping[Any, Any]) -> dict[str, Any]:
     """A report. NumPy scalars become plain numbers, and a torch tensor is a ValueError."""
+    if len(metrics) <= _MAX_QUICK_KEYS:
+        # The usual report, a few named numbers, is its own encoding.
+        for key, value in metrics.items():
+            is_number = type(value) in (float, int, bool) and -_INT_LIMIT < value < _INT_LIMIT
+            if not (
+                is_number and type(key) is str and key[:1].isalnum() and key.isascii() and len(key) < 256
+            ):
+                break
+        else:
+            return dict(metrics)
     encoder = _MetricsEncoder(_METRIC_LEAF_BYTES)
     return encoder.fit(metrics if type(metrics) is dict else dict(metrics), "the reported metrics")
 
