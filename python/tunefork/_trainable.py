@@ -35,7 +35,7 @@ class Trainable:
         """Called once per instance, before any checkpoint is loaded."""
 
     def step(self) -> dict[str, Any]:
-        """Trains for one iteration. `done=True` in the result ends the trial; `should_checkpoint=True` saves."""
+        """Trains one iteration. In its result, `done=True` ends the trial; `should_checkpoint=True` saves."""
         raise NotImplementedError(f"{type(self).__name__} must define step()")
 
     def save_checkpoint(self, checkpoint_dir: str) -> dict[str, Any] | str | None:

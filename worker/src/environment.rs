@@ -93,6 +93,7 @@ pub fn python(program: &Python, fallback: &Path, module: &str, variables: Variab
         variables: variables.into_iter().collect(),
         folder: None,
         cgroup: None,
+        is_trial: false,
     }
 }
 

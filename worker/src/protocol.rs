@@ -42,6 +42,8 @@ pub struct Invocation {
     pub variables: Vec<(OsString, OsString)>,
     pub folder: Option<PathBuf>,
     pub cgroup: Option<PathBuf>,
+    /// A trial adopts its descendants' orphans. A template must not, or a dead trial's would stop there.
+    pub is_trial: bool,
 }
 
 #[derive(Serialize)]

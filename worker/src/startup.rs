@@ -116,11 +116,12 @@ async fn start(
     let gpus = Gpus::find(options.gpus.clone().map(|list| list.0), visible.as_deref(), job.is_some());
     let capacity = machine::capacity(options, &cgroups, job.as_ref(), gpus.list.clone());
     let subtree = cgroups.delegated(&procfs::tree(std::process::id() as i32));
-    // A worker that ends with its driver has no time of its own: there is nowhere else for trials to go.
-    let wall_time = match job.filter(|_| options.wall_time.is_none() && !options.end_with_stdin) {
-        Some(job) => job.time_left().await,
-        None => options.wall_time,
-    };
+    // A driver's private worker ignores its job's end: there is nowhere else for trials to go.
+    let wall_time =
+        match job.filter(|_| options.wall_time.is_none() && !matches!(options.head, Address::Unix(_))) {
+            Some(job) => job.time_left().await,
+            None => options.wall_time,
+        };
     tracing::info!(
         "offering {} CPU, {} of memory and {} GPU; measuring through {}",
         capacity.cpu,

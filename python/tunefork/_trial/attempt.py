@@ -8,6 +8,7 @@ import shutil
 import threading
 from collections import deque
 from collections.abc import Callable
+from math import hypot
 from time import time
 from typing import Any
 
@@ -26,6 +27,8 @@ _MEMORY_INTERVAL_S = 0.005
 
 # A trial that swallows the `SystemExit` of this many reports is not going to unwind.
 _MAX_REFUSALS = 3
+
+_NUMBERS = frozenset({float, int, bool})
 
 
 class Attempt:
@@ -49,6 +52,7 @@ class Attempt:
         self._is_waiting = False
         self._measured_at = 0.0
         self._refusals = 0
+        self._plain_keys: list[str] = []
 
     def start_counting(self) -> None:
         if self.job["resume"]:
@@ -66,14 +70,26 @@ class Attempt:
             if not self.is_stopped:
                 result = dict(metrics)
                 self.counters.add_to(result)
-                encoded = _values.encode_metrics(result)
-                self.send_result(encoded, checkpoint and self._copy(checkpoint))
+                self.send_result(self.encode(result), checkpoint and self._copy(checkpoint))
                 self.counters.restart_clock()
             if self.is_stopped:
                 self._refusals += 1
                 if self._refusals > _MAX_REFUSALS:
                     os._exit(0)
                 raise SystemExit(0)
+
+    def encode(self, result: dict[str, Any]) -> dict[str, Any]:
+        """Most results are ordinary numbers under the same keys as the last, and so their own encoding."""
+        keys, values = list(result), result.values()
+        if keys == self._plain_keys and _NUMBERS.issuperset(map(type, values)):
+            try:
+                if hypot(*values) < 1e18:
+                    return result
+            except OverflowError:
+                pass
+        encoded = _values.encode_metrics(result)
+        self._plain_keys = list(encoded) if list(encoded) == keys else []
+        return encoded
 
     def send_result(self, result: dict[str, Any], staged: str | None) -> None:
         """Sends an encoded result, and returns once the trial may go on or `is_stopped`."""

@@ -24,9 +24,9 @@ def of_running(error: BaseException, settings: dict[str, Any]) -> dict[str, Any]
     print(message, file=sys.__stderr__)
     if path := _path_under_launch_folder(error, settings):
         message += (
-            f"\n\nhint: {path!r} exists under {settings['launch_dir']}, where the script was started, but each "
-            "trial runs in a folder of its own. Use an absolute path, or set RAY_CHDIR_TO_TRIAL_DIR=0 to run "
-            "trials there."
+            f"\n\nhint: {path!r} exists under {settings['launch_dir']}, where the script was started, but "
+            "each trial runs in a folder of its own. Use an absolute path, or set RAY_CHDIR_TO_TRIAL_DIR=0 "
+            "to run trials there."
         )
     exception = None
     with contextlib.suppress(Exception):  # One that cannot be pickled still has its traceback.
@@ -40,8 +40,8 @@ def of_exit(exit: SystemExit) -> dict[str, Any]:
 
 
 def of_loading(error: Exception, settings: dict[str, Any]) -> dict[str, Any]:
-    """A missing library is this worker's lack. Anything else, such as an error in the user's own module, would
-    happen anywhere."""
+    """A missing library is this worker's lack. Anything else, such as an error in the user's own module,
+    would happen anywhere."""
     if not isinstance(error, ImportError):
         return of_running(error, settings)
     python = f"Python {platform.python_version()} at {sys.executable} on {socket.gethostname()}"
@@ -53,8 +53,8 @@ def of_loading(error: Exception, settings: dict[str, Any]) -> dict[str, Any]:
     return {
         "unloadable": printable(
             f"{python} cannot load the trainable: {missing}\n{_traceback(error)}\n\n"
-            "hint: install it there, or name an interpreter that has it with `tunefork worker --python` or with "
-            "runtime_env's py_executable"
+            "hint: install it there, or name an interpreter that has it with `tunefork worker --python` "
+            "or with runtime_env's py_executable"
         )
     }
 
@@ -90,7 +90,7 @@ def _path_under_launch_folder(error: BaseException, settings: dict[str, Any]) ->
 
 
 def _paths_in(error: BaseException | None) -> Iterator[str]:
-    """What an error, or one that it came from, may be about. Many libraries name the file only in their text."""
+    """What an error or its causes may be about. Many libraries name the file only in their text."""
     for _ in range(8):
         if error is None:
             return

@@ -1,19 +1,19 @@
-"""Owns noting which installed modules a trial imports, so that its template can import them for later trials."""
+"""Owns noting which installed modules a trial imports, for its template to import for later trials."""
 
 from __future__ import annotations
 
 import os
-import site
 import sys
-import sysconfig
 from typing import Any
+
+from tunefork import _sources
 
 _MAX_MODULES = 10_000
 
 
 def installed_folders() -> tuple[str, ...]:
     """Where the standard library and installed packages are, each with a closing slash."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    folders = (entry for entry in sys.path if _sources.is_site_path(entry) or _sources._holds_installs(entry))
     return tuple(os.path.join(folder, "") for folder in folders)
 
 
@@ -38,11 +38,13 @@ class Recorder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
         if not self._is_recording:
             return
-        if _raw_environment() != self._environment:
+        if (now := _raw_environment()) != self._environment:
+            changed = (os.fsdecode(variable) for variable, _ in now.items() ^ self._environment.items())
             # A library may set variables for itself. But what the user's code sets before an import, such as
             # KERAS_BACKEND, is meant for that import, and a template would make it without.
-            self._is_recording = self._is_inside_a_library()
-            self._environment = dict(_raw_environment())
+            if not all(variable.startswith("TUNEFORK_") for variable in changed):
+                self._is_recording = self._is_inside_a_library()
+            self._environment = dict(now)
         if self._is_recording and len(self._names) < _MAX_MODULES:
             self._names.append(name)
 

@@ -112,8 +112,8 @@ class _Process:
         elif not settings["chdir"]:
             attempt.notice(
                 "launch-folder",
-                f"Trials were to run in {settings['launch_dir']}, but {socket.gethostname()} has no such folder. "
-                "There they run in folders of their own.",
+                f"Trials were to run in {settings['launch_dir']}, but {socket.gethostname()} has no such "
+                "folder. There they run in folders of their own.",
             )
         if program["check_versions"] and (differences := _shipping.version_differences(settings["shipping"])):
             text = f"Libraries on {socket.gethostname()} differ: {'; '.join(differences)}."

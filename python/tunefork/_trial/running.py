@@ -9,7 +9,6 @@ import os
 import traceback
 from typing import Any
 
-from tunefork import _values
 from tunefork._trainable import Saved, Trainable
 from tunefork._trial.attempt import Attempt
 from tunefork._trial.counters import is_done
@@ -63,8 +62,8 @@ class Runner:
         if self._instance is not None and not self._instance._reset(config):
             attempt.notice(
                 "reset-config",
-                f"reuse_actors keeps the process but not the instance of {self._trainable.__name__}, because its "
-                "reset_config() does not return True.",
+                f"reuse_actors keeps the process but not the instance of {self._trainable.__name__}, "
+                "because its reset_config() does not return True.",
             )
             self._clean_up()
         if self._instance is None:
@@ -76,7 +75,7 @@ class Runner:
     def _step(self, attempt: Attempt, instance: Trainable) -> None:
         attempt.when_parked = lambda: self._save_late(attempt, instance)
         while not attempt.is_stopped:
-            result = _values.encode_metrics(instance.train())
+            result = attempt.encode(instance.train())
             self._has_unsaved_steps = True
             staged = self._save(attempt, instance) if self._is_due(attempt, instance, result) else None
             attempt.send_result(result, staged)

@@ -23,7 +23,7 @@ def in_trial() -> bool:
 def report(metrics: dict[str, Any], *, checkpoint: Checkpoint | None = None) -> None:
     """Records one iteration's metrics, and a copy of the checkpoint's folder.
 
-    If the trial is to stop here, this raises `SystemExit`, so that `finally` blocks run and later code does not.
+    If the trial is to stop here, this raises `SystemExit`: `finally` blocks run, and later code does not.
     """
     if not isinstance(metrics, dict):
         raise TypeError(

@@ -45,7 +45,7 @@ class _Template:
         self._folders = installed_folders()
 
     def warm(self, modules: list[str], *, strict: bool) -> None:
-        """Imports modules, and exits if one leaves the process unfit; the worker then starts over without it."""
+        """Imports modules, and exits if one leaves the process unfit. The worker starts over without it."""
         for name in modules:
             if name in sys.modules:
                 continue

@@ -6,7 +6,7 @@ use tunefork_core::attempt::{AttemptEvent, Stream};
 use tunefork_core::resources::Bytes;
 
 /// An attempt's output passes as it comes up to this much. Of the rest only the end is kept.
-const MAX_BYTES: usize = 16 << 20;
+const MAX_BYTES: usize = 12 << 20;
 const END_BYTES: usize = 64 << 10;
 
 pub const EVENT_BYTES: usize = 16 << 10;
@@ -110,7 +110,7 @@ mod tests {
             (0..3000).filter_map(|_| output.take(Stream::Stdout, &[b'x'; EVENT_BYTES])).map(text).collect();
         assert!(output.take(Stream::Stderr, b"last words\n").is_none());
         kept.extend(output.finish().into_iter().map(text));
-        assert!(kept.len() < MAX_BYTES + 2 * END_BYTES && kept.contains("31 MiB left out"));
+        assert!(kept.len() < MAX_BYTES + 2 * END_BYTES && kept.contains("35 MiB left out"));
         assert!(kept.ends_with("last words\n") && output.last_errors() == "last words");
     }
 

@@ -165,8 +165,11 @@ impl Start<'_> {
         let cgroup = self.cgroup();
         let (child, ours, origin) = if python.fresh_interpreter {
             let Ends { ours, theirs } = Ends::new(Inlet::socket)?;
-            let invocation =
-                Invocation { cgroup: cgroup.as_ref().map(|leaf| leaf.0.clone()), ..invocation("process") };
+            let invocation = Invocation {
+                cgroup: cgroup.as_ref().map(|leaf| leaf.0.clone()),
+                is_trial: true,
+                ..invocation("process")
+            };
             let program = invocation.program.clone();
             let started = context.keeper.start(&ToKeeper::Start(invocation), theirs).await;
             (started.map_err(|error| outcome::no_python(&program, error))?, ours, None)
@@ -226,6 +229,7 @@ impl Start<'_> {
             variables: variables.into_iter().collect(),
             folder: Some(place.folder.0.clone()),
             cgroup: cgroup.as_ref().map(|leaf| leaf.0.clone()),
+            is_trial: true,
         };
         let child = context.keeper.start(&ToKeeper::Start(invocation), theirs).await.map_err(|error| match error {
             StartError::Refused(why) => failed(format!(

@@ -184,7 +184,7 @@ fn spawn(invocation: Invocation, descriptors: Vec<OwnedFd>) -> io::Result<i32> {
     }
     let prepare = move || {
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        set_child_subreaper(Some(getpid()))?;
+        set_child_subreaper(invocation.is_trial.then(getpid))?;
         // If the kernel must kill for memory, it is to take a trial and not the worker.
         let _ = fs::write("/proc/self/oom_score_adj", "500");
         if let Some(cgroup) = &invocation.cgroup {
