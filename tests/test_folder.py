@@ -144,7 +144,7 @@ def test_a_moved_folder_is_restored_on_another_head(scripts, killed, cluster):
 
     script = scripts.run(COUNTER, "moved", env={**cluster.env, "TZ": "Pacific/Kiritimati"})
 
-    assert script.result == [3, 3_000_000, 3_000_000]
+    assert script.result == [3, 3_000_000, 3_000_000] and "notice" not in script.stderr
     assert [row["training_iteration"] for row in rows(scripts.folder / "moved" / killed.name)] == [1, 2, 3, 4]
 
 
@@ -172,6 +172,14 @@ def test_a_trial_whose_checkpoints_are_gone_or_cut_short_takes_an_earlier_one(sc
 
     assert script.result[0] == 1
     assert f"{killed.name}/checkpoint_000002, {killed.name}/checkpoint_000001" in script.stderr
+
+
+def test_a_checkpoint_that_was_edited_is_used_with_a_notice(scripts, killed):
+    (killed / "checkpoint_000002" / "step").write_text(f"{2:9}")
+
+    script = scripts.run(COUNTER, "counter")
+
+    assert script.result[0] == 2 and "have changed since they were saved" in script.stderr
 
 
 def test_a_folder_in_use_is_refused_and_a_copy_fences_the_original(scripts, cluster):

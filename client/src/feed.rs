@@ -155,7 +155,7 @@ impl Follower {
         let last = match (outcome, report::ending(&writer.state)) {
             (Ok(()), ending) => {
                 let acknowledged = self.acknowledge(writer.state.batches);
-                let _ = self.session.runtime().block_on(acknowledged);
+                self.session.runtime().block_on(acknowledged);
                 Ok(Vec::from_iter(ending.map(|ending| Event::Ended {
                     text: ending.to_string(),
                     restorable: ending.is_restorable(),

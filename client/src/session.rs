@@ -229,7 +229,7 @@ impl Drop for Shared {
     fn drop(&mut self) {
         if self.owner == process::id() {
             self.close();
-            self.threads.take().map(Runtime::shutdown_background);
+            self.threads.take().into_iter().for_each(Runtime::shutdown_background);
         } else {
             std::mem::forget((self.holdings.get_mut().ok().and_then(Option::take), self.threads.take()));
             std::mem::forget(self.link.clone());

@@ -249,9 +249,7 @@ fn recover_checkpoints(
                     needed.extend(resume_from.filter(|_| needed.contains(&id)));
                 }
             } else if let Some(tree) = found.filter(|tree| saved.record.parts != [*tree]) {
-                changed.extend(
-                    matches!(saved.record.parts[..], [then] if then.bytes != tree.bytes).then_some(name),
-                );
+                changed.extend((saved.record.parts.len() == 1).then_some(name));
                 let mut record = Box::new(saved.record.clone());
                 record.parts = vec![tree];
                 changes.push(Entry::Put(Record::Checkpoint(record)));

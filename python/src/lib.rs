@@ -15,6 +15,7 @@ mod _native {
     use rand_chacha::ChaCha8Rng;
     use tunefork_core::estimate::{Estimate, next_run, probes};
     use tunefork_core::resources::Bytes;
+    use tunefork_core::search::SearchSpec;
     use tunefork_core::space::Space;
 
     use crate::convert::{read, written};
@@ -55,6 +56,11 @@ mod _native {
         let estimate = Estimate::new(read("measurements", measurements)?, &read("status", status)?);
         let estimate = estimate.map_err(|invalid| PyValueError::new_err(invalid.0))?;
         Ok((written(&estimate)?, estimate.to_string()))
+    }
+
+    #[pyfunction]
+    fn total_trials(search: &str, space: &str, samples: u64) -> PyResult<u64> {
+        Ok(read::<SearchSpec>("search", search)?.total_trials(&sound_space(space)?, samples))
     }
 
     #[pyfunction]

@@ -200,5 +200,8 @@ def estimate_next_run(measurements: str, status: str) -> str:
 def estimate(measurements: str, status: str) -> tuple[str, str]:
     """An `estimate::Estimate`, and its text. ValueError if every run failed."""
 
+def total_trials(search: str, space: str, samples: int) -> int:
+    """How many trials a `SearchSpec` makes at most from so many samples of a `Space`."""
+
 def parse_size(text: str) -> int:
     """Bytes, from text such as `8G` or `8 GiB`."""

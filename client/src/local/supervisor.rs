@@ -74,7 +74,8 @@ pub fn supervise(driver: u32, scratch: &Path, worker_arguments: &[OsString]) -> 
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().at("supervise", scratch)?;
     let outcome = runtime.block_on(watch(driver, &Places(scratch), worker_arguments));
-    if parent_id() != driver {
+    // A driver that is told of a death may still need the objects that it has there.
+    if outcome.is_ok() || parent_id() != driver {
         scratch::remove(scratch);
     }
     outcome
@@ -83,19 +84,21 @@ pub fn supervise(driver: u32, scratch: &Path, worker_arguments: &[OsString]) -> 
 async fn watch(driver: u32, places: &Places<'_>, worker_arguments: &[OsString]) -> Result<()> {
     let address = OsString::from(places.address().to_string());
     let token = places.state("head").join("token");
-    let mut head = Daemon::start("head", places, &["--listen".into(), address.clone()])?;
+    // The head must not give up on a driver that is only suspended, as by Ctrl-Z or a debugger.
+    let listening = ["--listen".into(), address.clone(), format!("--driver-timeout={}", u32::MAX).into()];
+    let mut head = Daemon::start("head", places, &listening)?;
     let joining = ["--head".into(), address, "--token-file".into(), token.into()];
     let mut worker = Daemon::start("worker", places, &[&joining, worker_arguments].concat())?;
 
     let (dismiss, dismissed) = oneshot::channel();
-    thread::spawn(move || dismiss.send(io::stdin().read(&mut [0]).is_ok_and(|count| count > 0)));
+    thread::spawn(move || dismiss.send(io::stdin().read(&mut [0])));
     let orphaned = async {
         while parent_id() == driver {
             sleep(LOOK_EVERY).await;
         }
     };
     let outcome = tokio::select! {
-        Ok(true) = dismissed => Ok(()),
+        _ = dismissed => Ok(()),
         () = orphaned => Ok(()),
         status = head.process.wait() => Err(head.obituary(places, status)),
         status = worker.process.wait() => Err(worker.obituary(places, status)),
