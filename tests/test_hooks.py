@@ -1,5 +1,6 @@
 """Callbacks, stoppers and schedulers that are written in Python and run in the driver."""
 
+import os
 import random
 import threading
 from pathlib import Path
@@ -53,6 +54,16 @@ def test_a_callback_hears_a_trials_whole_life_in_order(fit):
     assert (trial.status, trial.path, trial.checkpoint) == ("TERMINATED", result.path, result.checkpoint)
     assert (str(trial), trial.evaluated_params) == (f"saving_{trial.trial_id}", {"fail_at": 2})
     assert trial.metric_analysis["score"].items() >= {"min": 7, "max": 8, "avg": 7.5}.items()
+
+
+def test_trials_see_what_a_callback_has_set_up(fit, monkeypatch):
+    class Preparing(tune.Callback):
+        def setup(self, **info):
+            monkeypatch.setenv("TRACKING_ID", "42")
+
+    results = fit(lambda config: int(os.environ["TRACKING_ID"]), callbacks=[Preparing()])
+
+    assert results[0].metrics["_metric"] == 42
 
 
 def test_a_logger_is_told_how_each_trial_ended(fit):

@@ -39,8 +39,7 @@ class Stored:
     """An experiment folder as it was when it was opened, and the store of its large values."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.root = local_path(path)
-        # The same, unless the path named one of the folder's journals.
+        self._location = local_path(path)
         self.root = self.folder.root
         self.spec: dict[str, Any] = json.loads(self.folder.spec())
         self.trials: list[dict[str, Any]] = json.loads(self.folder.trials())
@@ -53,7 +52,7 @@ class Stored:
     def folder(self) -> Folder:
         from tunefork import _native
 
-        return _native.Folder.open(self.root)
+        return _native.Folder.open(self._location)
 
     @cached_property
     def decoder(self) -> Decoder:

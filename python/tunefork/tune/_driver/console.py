@@ -102,9 +102,7 @@ class Console:
             self._unshown_failures += 1
             return
         self._failures.add(message)
-        alert(
-            f"Trial {event['trial']} failed{' and will be retried' if event['retried'] else ''}:\n{message}"
-        )
+        alert(f"Trial {event['name']} failed{' and will be retried' if event['retried'] else ''}:\n{message}")
 
     def tick(self, waits_for_searcher: bool) -> None:
         now = time.monotonic()

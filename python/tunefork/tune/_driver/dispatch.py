@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Callable
 from typing import Any
 
+from tunefork import _native
 from tunefork.tune._driver import judging, preparing, saving, searching
 from tunefork.tune._driver.plan import Plan
 from tunefork.tune._driver.watching import Watching
@@ -50,11 +52,16 @@ class Dispatcher:
             self._judging.catch_up(self._plan.restored)
         self.save()
 
-    def setup(self, total_trials: int | None) -> None:
+    def setup(self) -> None:
+        if not self._hooks.callbacks:
+            return
         spec = self._plan.spec
-        samples = -1 if spec["samples"] is None else spec["samples"]
+        samples, total = -1, None
+        if spec["samples"] is not None:
+            samples = spec["samples"]
+            total = _native.total_trials(json.dumps(spec["search"]), json.dumps(spec["space"]), samples)
         stop = (spec["stop"] or None) if self._hooks.stop is None else self._hooks.stop
-        self._watching.setup(stop=stop, num_samples=samples, total_num_samples=total_trials)
+        self._watching.setup(stop=stop, num_samples=samples, total_num_samples=total)
 
     @property
     def waits_for_searcher(self) -> bool:

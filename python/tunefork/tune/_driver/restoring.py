@@ -99,7 +99,7 @@ class Restoration:
             "resume_unfinished": bool(self.resume_unfinished),
             "errored": self.errored,
         }
-        return Plan(context, spec, stored.root, options, hooks, roster, restored=stored, saved=saved)
+        return Plan(context, spec, self.path, options, hooks, roster, restored=stored, saved=saved)
 
     def _given(self, spec: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         """Applies the arguments that replace saved settings. Returns their hooks and constants."""

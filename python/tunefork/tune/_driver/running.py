@@ -29,11 +29,12 @@ def run(plan: Plan) -> ResultGrid:
         driver = _Driver(plan, interruption)
         with contextlib.closing(driver.start()) as running:
             ended = driver.follow(running)
-        results = plan.results = ResultGrid(running.folder)
+        results = plan.results = ResultGrid(running.journal)
         _write_pickles(results, with_params=plan.options["result_files"])
         driver.console.end(results)
         if plan.is_kept and (ended["restorable"] or driver.error):
-            console.alert(f"To continue: tune.Tuner.restore({results.experiment_path!r}, trainable).fit()")
+            path = plan.folder if plan.restored else results.experiment_path
+            console.alert(f"To continue: tune.Tuner.restore({path!r}, trainable).fit()")
     if driver.error:
         raise driver.error
     if not interruption.signal:
@@ -50,7 +51,6 @@ class _Driver:
         self._dispatcher = Dispatcher(plan, plan.roster.notice)
         self._experiment_id = ""
         self._is_interrupted = False
-        self._is_set_up = False
         self.console = console.Console(
             plan.spec["client"]["verbose"], plan.context._log_to_driver, self._waits
         )
@@ -59,6 +59,7 @@ class _Driver:
 
     def start(self) -> Run:
         plan = self._plan
+        self._dispatcher.setup()
         spec, environment = json.dumps(plan.spec), json.dumps(plan.context._environment())
         options = json.dumps({**plan.options, "events": sorted(plan.hooks.events() | self.console.events())})
         if plan.restored:
@@ -86,20 +87,14 @@ class _Driver:
         return ended
 
     def _round(self, events: list[dict[str, Any]], running: Run, is_ending: bool) -> None:
-        if not self._is_set_up and events:
-            self._is_set_up = True
-            totals = (event["progress"]["total"] for event in events if event["kind"] == "progress")
-            self._call(self._dispatcher.setup, next(totals, self._plan.spec["samples"]))
-        if self._is_set_up:
-            self._call(self._dispatcher.begin_round)
+        self._call(self._dispatcher.begin_round)
         for event in events:
             self.console.handle(event)
             if not (self._is_interrupted and event["kind"] == "question"):
                 self._call(self._dispatcher.handle, event)
                 # A trial is waiting for this answer, which must not wait for slow callbacks in turn.
                 self._send(running)
-        if self._is_set_up:
-            self._call(self._dispatcher.end_round, is_ending)
+        self._call(self._dispatcher.end_round, is_ending)
         if not is_ending:
             self.console.tick(self._dispatcher.waits_for_searcher)
         self._send(running)

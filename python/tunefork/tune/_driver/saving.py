@@ -25,8 +25,8 @@ from tunefork.tune.callback import Callback
 from tunefork.tune.experiment import Trial
 
 FORMAT = 1
-SEARCHER_FILE = "searcher_state.pkl"
-HOOKS_FILE = "hooks_state.pkl"
+SEARCHER_FILE = "searcher"
+HOOKS_FILE = "hooks"
 
 _MOST_BYTES = 256 << 20
 _MOST_DEFINITION_BYTES = 4 << 20
@@ -139,13 +139,12 @@ class Saver:
         apart = {key: data for key, data in self._initial.items() if key in states or key in self._failed}
         saved = {
             "format": FORMAT,
-            "experiment": experiment_id,
             "apart": apart,
             "states": states,
             "together": together,
             "ledger": self._dumps(vars(ledger), {}),
         }
-        path = os.path.join(folder, self._name)
+        path = _path(folder, self._name, experiment_id)
         with open(f"{path}.new", "wb") as file:
             pickle.dump(saved, file, protocol=5)
         os.replace(file.name, path)
@@ -209,9 +208,14 @@ class Saver:
         return None
 
 
+def _path(folder: str, name: str, experiment_id: str) -> str:
+    """A folder whose name was used again holds several experiments."""
+    return os.path.join(folder, ".tunefork", f"{name}-{experiment_id}.pkl")
+
+
 def read(folder: str, name: str, experiment_id: str) -> dict[str, Any]:
     """What a `Saver` wrote for this experiment; empty if there is nothing."""
-    path = os.path.join(folder, name)
+    path = _path(folder, name, experiment_id)
     try:
         with open(path, "rb") as file:
             saved: dict[str, Any] = pickle.load(file)
@@ -222,7 +226,7 @@ def read(folder: str, name: str, experiment_id: str) -> dict[str, Any]:
         return {}
     if saved["format"] > FORMAT:
         raise ValueError(f"{path} was written by a newer Tunefork\n\nhint: upgrade Tunefork to restore it")
-    return saved if saved["experiment"] == experiment_id else {}
+    return saved
 
 
 def load(
@@ -259,7 +263,8 @@ def adopt_searcher(searcher: Any, folder: str) -> None:
     """Gives a searcher the state that the one in `folder` had at its end."""
     from tunefork.tune._result import Stored
 
-    saved = read(folder, SEARCHER_FILE, Stored(folder).overview["id"])
+    stored = Stored(folder)
+    saved = read(stored.root, SEARCHER_FILE, stored.overview["id"])
     own = {key: searcher for key in saved.get("states", {})}
     hooks, _ = load(saved, own, {}, None)
     earlier = hooks.get("searcher", hooks.get("search_alg"))

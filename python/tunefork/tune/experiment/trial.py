@@ -113,7 +113,7 @@ class Trial:
 
     def _count(self, result: dict[str, Any]) -> None:
         for key, value in _flat.flatten({**result, "config": None}).items():
-            if isinstance(value, (int, float)):
+            if isinstance(value, float) or (isinstance(value, int) and value.bit_length() <= 64):
                 self._series[key].add(value)
 
 
