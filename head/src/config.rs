@@ -73,7 +73,7 @@ pub struct Providers {
 pub struct Machine {
     provider: Spanned<Parsed<Kind>>,
     cpus: Spanned<Amount>,
-    memory: Size,
+    pub memory: Size,
     gpus: Option<Spanned<u32>>,
     gpu_memory: Option<Spanned<Size>>,
     #[serde(default)]
@@ -96,6 +96,9 @@ impl Config {
         let text = std::fs::read_to_string(path)
             .with_context(|| format!("cannot read the configuration {}", path.display()))?;
         let config = Self::parse(&text).map_err(|mistake| anyhow!("{}, {mistake}", path.display()))?;
+        if config.machines.is_empty() {
+            tracing::warn!("{} has no [machines.NAME] table, so no machine will be started", path.display());
+        }
         Ok(Self {
             folder: std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default(),
             ..config
@@ -240,13 +243,13 @@ impl Machine {
         let memory = self.gpu_memory.as_ref().map(|size| size.get_ref().0).unwrap_or_default();
         let capacity = Capacity {
             cpu: *self.cpus.get_ref(),
-            memory: self.memory.0,
+            memory: self.kind().budget(self.memory.0),
             gpus: (0..self.gpus()).map(|index| Gpu { id: index.to_string(), memory }).collect(),
             custom: self.resources.iter().map(|(name, amount)| (name.to_string(), *amount)).collect(),
         };
         // Roughly how clouds price them: a CPU as 8 GiB of memory, and a GPU as 20 CPUs.
         let by_size = f64::from(capacity.cpu)
-            + capacity.memory.0 as f64 / (8u64 << 30) as f64
+            + self.memory.0.0 as f64 / (8u64 << 30) as f64
             + 20.0 * f64::from(self.gpus());
         MachineType {
             name: name.to_string(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::backoff::span;
 use super::machine::{Machine, Phase, Record};
-use super::packing::{Backlog, Load, outlasts, suits, wastes_gpus};
+use super::packing::{Backlog, Load, Purchase, outlasts, suits, wastes_gpus};
 use super::scaler::{Autoscaler, Crew, Kind};
 use super::{Action, Demand, Life, MachineType, Terms};
 use crate::resources::{Amount, Bundle};
@@ -36,22 +36,25 @@ impl Autoscaler {
 
         let mut quota: Vec<u32> = self.kinds.iter().map(|kind| self.quota(kind, now).unwrap_or(0)).collect();
         let mut wanted = Vec::new();
-        for (index, machine_type) in types.iter().enumerate() {
-            let missing = machine_type
-                .min
-                .saturating_sub(self.serving(machine_type, crew).count() as u32)
-                .min(quota[index]);
-            quota[index] -= missing;
-            for _ in 0..missing {
+        for (kind, machine_type) in types.iter().enumerate() {
+            let serving = self.serving(machine_type, crew).count() as u32;
+            for _ in 0..machine_type.min.saturating_sub(serving).min(quota[kind]) {
+                quota[kind] -= 1;
                 backlog.load(machine_type, machine_type.wall_time_s);
-                wanted.push((index, format!("to keep the minimum of {}", machine_type.min)));
+                wanted.push(Purchase { kind, load: Load::new() });
             }
         }
-        for purchase in backlog.buy(&types, quota) {
-            wanted.push((purchase.kind, self.justify(types[purchase.kind], &purchase.load, now)));
+        wanted.extend(backlog.buy(&types, quota));
+
+        let mut slots: Vec<usize> = self.kinds.iter().map(|kind| self.start_slots(kind)).collect();
+        let mut all_started = true;
+        for Purchase { kind, load } in wanted {
+            all_started &= slots[kind] > 0;
+            if slots[kind] > 0 {
+                slots[kind] -= 1;
+                self.start(kind, &self.justify(types[kind], &load, now), now);
+            }
         }
-        let all_started =
-            wanted.into_iter().fold(true, |all, (index, reason)| self.start(index, &reason, now) & all);
         if all_started {
             self.explain_waiting(&backlog, now);
         }
@@ -130,15 +133,16 @@ impl Autoscaler {
         }
     }
 
-    /// Returns false if it has to wait for starts that are under way.
-    fn start(&mut self, index: usize, reason: &str, now: Time) -> bool {
-        let kind = &self.kinds[index];
-        let (machine_type, provider) = (&kind.terms.machine_type, kind.terms.provider.clone());
-        let under_way =
-            self.machines_of(machine_type).filter(|(_, machine)| machine.calling && machine.is_on_its_way());
-        if under_way.count() >= if kind.trusted { PARALLEL_STARTS } else { 1 } {
-            return false;
-        }
+    /// How many more starts of a type may be under way.
+    fn start_slots(&self, kind: &Kind) -> usize {
+        let machines = self.machines_of(&kind.terms.machine_type);
+        let under_way = machines.filter(|(_, machine)| machine.calling && machine.is_on_its_way()).count();
+        (if kind.trusted { PARALLEL_STARTS } else { 1 }).saturating_sub(under_way)
+    }
+
+    fn start(&mut self, index: usize, reason: &str, now: Time) {
+        let terms = &self.kinds[index].terms;
+        let (machine_type, provider) = (&terms.machine_type, terms.provider.clone());
         let name = self.names.issue();
         let capacity = &machine_type.capacity;
         let gpu = Amount::whole(capacity.gpus.len() as u64);
@@ -152,12 +156,13 @@ impl Autoscaler {
         };
         self.machines.insert(name.clone(), Machine { calling: true, ..Machine::new(record, now) });
         self.next.actions.push(Action::Start { provider, machine: name, machine_type });
-        true
     }
 
     /// Says whom a machine is for, and why no cheaper type would do.
     fn justify(&self, chosen: &MachineType, load: &Load, now: Time) -> String {
-        let Some(&(hardest, count)) = load.first() else { return String::new() };
+        let Some(&(hardest, count)) = load.first() else {
+            return format!("to keep the minimum of {}", chosen.min);
+        };
         let trials = if count == 1 { "trial" } else { "trials" };
         let mut reason =
             format!("for {count} waiting {trials} of `{}` at {}", hardest.experiment, hardest.bundle);

@@ -137,6 +137,9 @@ impl Follower<'_> {
             Phase::Requested if self.machine.sighting == Sighting::Absent => {
                 self.machine.enter(Phase::Stopping, self.now)
             }
+            Phase::Requested | Phase::Starting if self.worker.is_some() => {
+                self.give_up(format!("{name} has ended{aside}"), true)
+            }
             Phase::Requested | Phase::Starting => {
                 self.give_up(format!("{name} ended before its worker joined{aside}"), true)
             }

@@ -94,9 +94,8 @@ impl<'a> Backlog<'a> {
     /// That alone would buy two middling machines where one large one is cheaper, so at each turn it also
     /// tries to finish with a single machine.
     pub fn buy(&mut self, types: &[&MachineType], mut quota: Vec<u32>) -> Vec<Purchase<'a>> {
-        let total = |plan: &[Purchase]| plan.iter().map(|purchase| cost(types[purchase.kind])).sum::<f64>();
-        let mut plan = Vec::new();
-        let mut finished: Option<(Vec<Purchase>, Self)> = None;
+        let (mut plan, mut spent) = (Vec::new(), 0.0);
+        let mut finished: Option<(f64, Vec<Purchase>, Self)> = None;
         loop {
             let serves = |kind: usize, demand: &Demand| {
                 quota[kind] > 0 && suits(types[kind], demand) && !wastes_gpus(types[kind], demand, types)
@@ -110,10 +109,10 @@ impl<'a> Backlog<'a> {
                 let mut rest = self.clone();
                 let purchase = Purchase { kind, load: rest.load(types[kind], types[kind].wall_time_s) };
                 let finishes = rest.left().all(|demand| !types.iter().any(|kind| suits(kind, demand)));
-                let spent = total(&plan) + cost(types[kind]);
-                if finishes && finished.as_ref().is_none_or(|(other, _)| spent < total(other)) {
-                    finished =
-                        Some(([plan.as_slice(), std::slice::from_ref(&purchase)].concat(), rest.clone()));
+                let total = spent + cost(types[kind]);
+                if finishes && finished.as_ref().is_none_or(|(least, ..)| total < *least) {
+                    let whole = plan.iter().chain([&purchase]).cloned().collect();
+                    finished = Some((total, whole, rest.clone()));
                 }
                 let merit = self.worth_beyond(&rest) / cost(types[kind]);
                 if best.as_ref().is_none_or(|(most, ..)| merit > *most) {
@@ -122,10 +121,11 @@ impl<'a> Backlog<'a> {
             }
             let Some((_, purchase, rest)) = best else { break };
             quota[purchase.kind] -= 1;
+            spent += cost(types[purchase.kind]);
             plan.push(purchase);
             *self = rest;
         }
-        if let Some((cheapest, rest)) = finished {
+        if let Some((_, cheapest, rest)) = finished {
             (plan, *self) = (cheapest, rest);
         }
         plan

@@ -17,9 +17,18 @@ fn reads_a_machine_type() {
         format!("{SMALL}gpus = 2\ngpu_memory = '16 GiB'\nresources = {{ licence = 2 }}\ncost = 3\nmin = 1\n");
     let [small] = &types(&text)[..] else { panic!("one type expected") };
     assert_eq!((small.name.as_str(), small.cost, small.min, small.max), ("small", 3.0, 1, 3));
-    assert_eq!((small.capacity.cpu, small.capacity.memory), (Amount::whole(4), Bytes::mib(8192)));
+    assert_eq!(small.capacity.cpu, Amount::whole(4));
     assert_eq!(small.capacity.gpus.iter().map(|gpu| gpu.memory).collect::<Vec<_>>(), [Bytes::mib(16_384); 2]);
     assert_eq!(small.capacity.custom["licence"], Amount::whole(2));
+}
+
+#[test]
+fn only_a_machine_with_a_hard_limit_keeps_memory_back_from_its_trials() {
+    let budget =
+        |provider, size| types(&SMALL.replace("slurm", provider).replace("8G", size))[0].capacity.memory;
+    assert_eq!(budget("slurm", "10G"), Bytes::mib(9 << 10));
+    assert_eq!(budget("slurm", "500G"), Bytes::mib(496 << 10));
+    assert_eq!(budget("local", "10G"), Bytes::mib(10 << 10));
 }
 
 #[test]

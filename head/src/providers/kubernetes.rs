@@ -69,14 +69,15 @@ fn pod(site: &Site, settings: &Settings, order: &Order) -> Value {
     let mut command = site.worker(order, Some(&program), Some(&Path::new(TOKEN_FOLDER).join("token")));
     command.push(format!("--state={STATE_FOLDER}/worker"));
     let capacity = &order.machine_type.capacity;
+    let memory = format!("{}Mi", order.memory_mib());
     let mut container = json!({
         "name": "worker",
         "image": settings.image,
         // As `args`, so that the image's init stays process 1. The kubelet would expand `$(NAME)`.
         "args": command.iter().map(|word| word.replace('$', "$$")).collect::<Vec<_>>(),
         "resources": {
-            "requests": { "cpu": capacity.cpu.to_string(), "memory": capacity.memory.0.to_string() },
-            "limits": { "memory": capacity.memory.0.to_string() },
+            "requests": { "cpu": capacity.cpu.to_string(), "memory": memory },
+            "limits": { "memory": memory },
         },
         "securityContext": { "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } },
         "terminationMessagePolicy": "FallbackToLogsOnError",

@@ -13,6 +13,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use tunefork_core::autoscale::{Listed, Pace};
+use tunefork_core::resources::Bytes;
 
 use self::run::Failure;
 pub use self::site::Site;
@@ -36,6 +37,15 @@ impl Kind {
             Self::Command | Self::Slurm => (20, config.command_timeout.0),
         };
         Pace { poll: config.poll_interval.map_or(Duration::from_secs(poll_s), |poll| poll.0), lag }
+    }
+
+    /// What trials may use of a machine's memory. A job or a pod is killed at its limit, so the worker needs
+    /// some for itself, and some to notice a growing trial in time.
+    pub fn budget(self, memory: Bytes) -> Bytes {
+        match self {
+            Self::Local | Self::Command => memory,
+            Self::Slurm | Self::Kubernetes => Bytes(memory.0 - (memory.0 / 10).min(Bytes::mib(4096).0)),
+        }
     }
 
     pub async fn start(self, site: &Site, name: &str, machine_type: &str) -> Result<(), Failure> {

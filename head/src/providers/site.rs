@@ -107,8 +107,9 @@ impl Order<'_> {
         f64::from(self.machine_type.capacity.cpu).ceil() as u64
     }
 
+    /// Of the whole machine.
     pub fn memory_mib(&self) -> u64 {
-        self.machine_type.capacity.memory.0.div_ceil(1 << 20)
+        self.table.memory.0.0.div_ceil(1 << 20)
     }
 }
 

@@ -45,7 +45,8 @@ fn user() -> String {
 
 pub(super) async fn start(site: &Site, order: &Order<'_>) -> Result<(), Failure> {
     let (settings, logs, name) = (settings(site), logs(site), order.name);
-    site.new_log(&logs, name).map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
+    let log =
+        site.new_log(&logs, name).map_err(|error| format!("cannot create {}: {error}", logs.display()))?;
     let token_file = settings.token_file.map(|path| site.config.folder.join(path));
     let worker = shell_line(&site.worker(order, settings.worker.as_ref(), token_file.as_deref()))?;
     // Slurm signals the worker itself. The shell only has to outlive it, to clean up.
@@ -75,7 +76,7 @@ pub(super) async fn start(site: &Site, order: &Order<'_>) -> Result<(), Failure>
     words.extend([
         format!("--job-name={name}"),
         format!("--chdir={}", logs.display()),
-        format!("--output={name}.log"),
+        format!("--output={}", log.to_string_lossy().replace('%', "%%")),
     ]);
     slurm(site, words).input(script).output().await.map(drop)
 }

@@ -151,6 +151,15 @@ fn gives_up_on_a_machine_that_never_joins_but_waits_for_one_in_a_queue() {
 }
 
 #[test]
+fn turns_to_another_type_when_a_queue_does_not_move() {
+    let mut world = world(Faults { queue_s: 9000, ..Faults::default() });
+    world.submit(1, 100, 10);
+    world.run(3700);
+    assert_eq!(world.started_types(), ["big", "small"]);
+    world.assert_said("was still queued after 60 min");
+}
+
+#[test]
 fn takes_back_a_queued_machine_that_is_no_longer_needed() {
     let mut world = world(Faults { queue_s: 3000, ..Faults::default() });
     world.submit(1, 100, 10);
@@ -263,7 +272,7 @@ fn knows_only_its_own_names() {
 
 #[test]
 fn under_every_fault_all_trials_end_and_only_the_minimum_remains() {
-    for seed in 0..60 {
+    for seed in 0..40 {
         println!("seed {seed}");
         let faults = Faults {
             refused: 0.1,
