@@ -40,6 +40,10 @@ class BuildWorkspace(build_rust):
         (name,) = extension.target.values()
         self.install_extension(extension, [(name, build_workspace()[name.rpartition(".")[2]])], None)
 
+    def get_dylib_ext_path(self, extension: RustExtension, name: str) -> str:
+        """One name for every interpreter, in editable installs too."""
+        return str(Path(super().get_dylib_ext_path(extension, name)).with_name("_native.abi3.so"))
+
 
 setup(
     rust_extensions=[
