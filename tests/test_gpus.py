@@ -21,7 +21,7 @@ struct process { unsigned pid; bytes used; unsigned gpu_instance, compute_instan
 int nvmlInit_v2(void) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 3; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + 1; return index < 3 ? 0 : 2; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + 1; return 0; }
 int nvmlDeviceGetMemoryInfo_v2(long device, struct memory *memory) { memory->total = 16ULL << 30; return 0; }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(long device, unsigned *count, struct process *out) {
@@ -91,8 +91,9 @@ def test_a_trials_gpu_memory_is_measured_over_its_tree(run_script, nvml):
         def train(config):
             for pid, gib in [(os.getpid(), 1), (subprocess.Popen(["sleep", "600"]).pid, 2)]:
                 note("gpu processes", f"0 {pid} {gib * 2**30}")
-            time.sleep(1.5)
+            time.sleep(0.2)
             tune.report({})
+            time.sleep(0.5)
 
         show(tune.estimate(tune.with_resources(train, {"gpu": 1}), verbose=False).peak_gpu_memory_bytes)
     """)

@@ -14,9 +14,8 @@ def test_peaks_count_a_trials_whole_tree_and_nothing_else(run_script, tmp_path):
 
         data = np.ones(200 * MIB, dtype=np.uint8)
 
-        def hold(seconds):
+        def brief():
             held = b"x" * (200 * MIB)
-            time.sleep(seconds)
 
         def forks():
             shared = b"x" * (100 * MIB)
@@ -38,7 +37,7 @@ def test_peaks_count_a_trials_whole_tree_and_nothing_else(run_script, tmp_path):
             time.sleep(0.5)
 
         def train(config):
-            cases = {"nothing": int, "mapped": mapped, "brief": lambda: hold(0), "forks": forks, "daemon": daemon}
+            cases = {"nothing": int, "mapped": mapped, "brief": brief, "forks": forks, "daemon": daemon}
             cases[config["case"]]()
             tune.report({})
 

@@ -71,7 +71,7 @@ def test_nothing_that_a_trial_started_is_there_when_the_next_begins(run_script):
 import threading
 
 def train(config):
-    left = [path for path in [f"/proc/{pid}" for pid in notes("pids")] + notes("temps") if os.path.exists(path)]
+    left = list(filter(os.path.exists, [f"/proc/{pid}" for pid in notes("pids")] + notes("temps")))
     litter()
     threading.Thread(target=time.sleep, args=[600]).start()
     tune.report({"left": left, "done": config["case"] == "stopped"})
@@ -148,7 +148,8 @@ def test_a_trial_is_an_ordinary_main_process(run_script):
 
         keys = ["seen", "main", "threads", "blocked", "native", "shared", "child"]
         results = fit(train, samples=2)
-        show([[column(results, key)[1] for key in keys], len(set(column(results, "pid"))), notes("exit handlers")])
+        processes = len(set(column(results, "pid")))
+        show([[column(results, key)[1] for key in keys], processes, notes("exit handlers")])
     """),
         env={"TMPDIR": "/tmp"},
     )

@@ -100,6 +100,17 @@ def test_a_template_serves_the_next_experiment_until_packages_change(run_script,
     assert first == second and third[1] == 2
 
 
+def test_a_library_that_imports_ray_in_a_template_gets_tunefork(run_script, cluster, tmp_path):
+    env = install(tmp_path, integration=teller("from ray.tune import report"))
+    cluster.add_worker(env=env)
+    source = script("""
+        import integration
+
+        show(column(fit(lambda config: integration.report({"ahead": integration.is_ahead()})), "ahead"))
+    """)
+    assert run_script(source, env={**cluster.env, **env}).result == [True]
+
+
 def test_a_killed_template_is_replaced_and_costs_no_failure(run_script):
     source = script("""
         def train(config):
@@ -118,7 +129,10 @@ def test_a_fresh_interpreter_shares_nothing(run_script, tmp_path):
     source = script("""
         import plain
 
-        results = fit(lambda config: {"ahead": plain.is_ahead(), "hash": hash("a")}, samples=2, fresh_interpreter=True)
+        def train(config):
+            return {"ahead": plain.is_ahead(), "hash": hash("a")}
+
+        results = fit(train, samples=2, fresh_interpreter=True)
         show([column(results, "ahead"), len(set(column(results, "hash")))])
     """)
     env = {**install(tmp_path, plain=teller()), "PYTHONHASHSEED": "random"}

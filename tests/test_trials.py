@@ -61,7 +61,8 @@ def test_time_spent_waiting_for_a_decision_is_not_the_trials(run_script):
             return False
 
         rows = fit(train, run={"stop": slowly})[0].metrics_dataframe
-        show([rows.clock[2] - rows.clock[0], rows.time_total_s[2] - rows.time_total_s[0], list(rows.timesteps_total)])
+        passed, counted = (times[2] - times[0] for times in (rows.clock, rows.time_total_s))
+        show([passed, counted, list(rows.timesteps_total)])
     """)
     passed, counted, timesteps = run_script(source).result
     assert counted < passed - 0.5 and timesteps == [10, 20, 30]
@@ -79,7 +80,7 @@ def test_a_checkpoint_is_copied_at_once_and_can_be_read_back(run_script):
             return {"read_back": read_back, "step": 31}
 
         [result] = fit(train)
-        kept = [[int(pathlib.Path(c.path, "step").read_text()), m["step"]] for c, m in result.best_checkpoints]
+        kept = [[step_in(checkpoint), row["step"]] for checkpoint, row in result.best_checkpoints]
         show([result.metrics["read_back"], kept, list(result.metrics_dataframe.step)])
     """)
     read_back, kept, steps = run_script(source).result
@@ -177,7 +178,8 @@ def test_output_is_bounded_and_keeps_its_start_and_its_end(run_script):
             print("last words")
 
         ray.init(log_to_driver=False)
-        log = "".join(map(pathlib.Path.read_text, sorted(pathlib.Path(fit(train)[0].path).glob("output*"))[::-1]))
+        files = sorted(pathlib.Path(fit(train)[0].path).glob("output.log*"), reverse=True)
+        log = "".join(file.read_text() for file in files)
         show([len(log), log[:14], log[-11:], "left out" in log])
     """)
     size, start, end, says_so = run_script(source).result

@@ -122,7 +122,7 @@ def test_checkpoints_made_while_the_head_is_down_arrive_in_order(scripts, cluste
             note("reported")
 
         [result] = fit(train)
-        saved = [int(pathlib.Path(checkpoint.path, "step").read_text()) for checkpoint, _ in result.best_checkpoints]
+        saved = [step_in(checkpoint) for checkpoint, _ in result.best_checkpoints]
         show([list(result.metrics_dataframe.step), saved, len(notes("started"))])
     """)
     driver = scripts.start(source, env=cluster.env)

@@ -55,9 +55,12 @@ def report_saving(step, **metrics):
         tune.report({"step": step, **metrics}, checkpoint=tune.Checkpoint.from_directory(folder))
 
 
-def saved_step():
-    checkpoint = tune.get_checkpoint()
+def step_in(checkpoint):
     return int(pathlib.Path(checkpoint.path, "step").read_text()) if checkpoint else 0
+
+
+def saved_step():
+    return step_in(tune.get_checkpoint())
 
 '''
 

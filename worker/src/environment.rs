@@ -36,7 +36,8 @@ const DEFAULTS: [(&str, &str); 3] = [
 /// The exit status with which [`BOOTSTRAP`] says that this interpreter will not do, and why, on standard error.
 pub const UNFIT_PYTHON: i32 = 78;
 
-/// Takes a module of `tunefork._trial` and the driver's version. Any Python can parse it, to say what it is.
+/// Takes a module of `tunefork._trial`, the driver's version, and whether `ray` means Tunefork. Any Python can
+/// parse it, to say what it is.
 const BOOTSTRAP: &str = r#"import sys
 sys.path[:] = filter(None, sys.path)
 ours = "%d.%d.%d" % sys.version_info[:3]
@@ -47,6 +48,8 @@ try:
 except ImportError as error:
     sys.stderr.write("%s is Python %s: %s\n" % (sys.executable, ours, error))
     sys.exit(78)
+if sys.argv[3]:
+    __import__("tunefork._alias", fromlist=["install"]).install()
 main()
 "#;
 
@@ -89,7 +92,16 @@ pub fn python(program: &Python, fallback: &Path, module: &str, variables: Variab
     let drivers = Some(Path::new(&program.driver_executable)).filter(|path| path.is_file());
     Invocation {
         program: program.executable.as_ref().map(Path::new).or(drivers).unwrap_or(fallback).into(),
-        arguments: ["-u", "-c", BOOTSTRAP, module, &program.version].map(Into::into).into(),
+        arguments: [
+            "-u",
+            "-c",
+            BOOTSTRAP,
+            module,
+            &program.version,
+            if program.alias_ray { "ray" } else { "" },
+        ]
+        .map(Into::into)
+        .into(),
         variables: variables.into_iter().collect(),
         folder: None,
         cgroup: None,

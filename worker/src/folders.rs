@@ -1,5 +1,6 @@
 //! Owns where a worker's short-lived files go, and their removal.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -30,10 +31,21 @@ impl Folders {
 
     /// Also clears away what a worker left that went down with its machine.
     pub fn create(&self) -> io::Result<()> {
-        self.work.parent().into_iter().for_each(remove_now);
+        let earlier =
+            self.work.parent().and_then(|all| fs::read_dir(all).ok()).into_iter().flatten().flatten();
+        for name in earlier.map(|entry| entry.file_name()).filter(|name| is_ours(name)) {
+            remove_now(&self.work.with_file_name(&name));
+            remove_now(&self.temp.with_file_name(&name));
+        }
         fs::create_dir_all(&self.work)?;
         DirBuilder::new().mode(0o700).create(&self.temp)
     }
+}
+
+/// The state folder may be one in which the user keeps other things.
+fn is_ours(name: &OsStr) -> bool {
+    let digits = name.to_str().and_then(|name| name.strip_prefix("tunefork-"));
+    digits.is_some_and(|digits| digits.len() == 10 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 /// A folder that may not exist yet, and that is removed when this is dropped.
@@ -85,5 +97,26 @@ pub fn remove_now(folder: &Path) {
             }
             _ => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_worker_clears_away_an_earlier_ones_folders_and_nothing_else() {
+        let state = tempfile::tempdir().unwrap();
+        let [earlier, new] = [(); 2].map(|()| Folders::name(state.path(), rand::random()));
+        earlier.create().unwrap();
+        let users = state.path().join("work/tunefork-notes");
+        fs::create_dir(&users).unwrap();
+
+        new.create().unwrap();
+        remove_now(&new.temp);
+        assert_eq!(
+            [earlier.work, earlier.temp, users, new.work].map(|path| path.exists()),
+            [false, false, true, true]
+        );
     }
 }

@@ -131,7 +131,6 @@ pub struct JobProgram<'a> {
     pub trainable: &'a Value,
     pub settings: &'a Value,
     pub code: Option<&'a Path>,
-    pub alias_ray: bool,
     pub check_versions: bool,
 }
 

@@ -27,7 +27,7 @@ use crate::machine::{self, slurm};
 use crate::memory::kills::KernelKills;
 use crate::memory::watch::Watch;
 use crate::options::Options;
-use crate::process::inlet::Inlet;
+use crate::process::inlet::{self, Inlet};
 use crate::process::parent::Parent;
 use crate::process::{keeper, procfs};
 use crate::{environment, link, objects};
@@ -52,7 +52,10 @@ pub fn run(mut options: Options) -> Result<()> {
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
     let _lock = tunefork_store::lock_folder(&options.state)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .on_thread_park(inlet::let_lines_gather)
+        .build()?;
     let entered = runtime.enter();
     let tasks = tokio::task::LocalSet::new();
     let ended = tasks.block_on(&runtime, work(options, boot, folders, keeper));
@@ -172,7 +175,7 @@ async fn end_of_stdin(is_wanted: bool) {
 }
 
 fn identity(state: &Path) -> Result<WorkerId> {
-    let file = state.join("id");
+    let file = state.join("worker-id");
     if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()) {
         return Ok(id);
     }

@@ -70,7 +70,7 @@ class Attempt:
             if not self.is_stopped:
                 result = dict(metrics)
                 self.counters.add_to(result)
-                self.send_result(self.encode(result), checkpoint and self._copy(checkpoint))
+                self.send_result(self.encode(result), self._copy(checkpoint) if checkpoint else None)
                 self.counters.restart_clock()
             if self.is_stopped:
                 self._refusals += 1

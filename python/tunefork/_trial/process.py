@@ -12,7 +12,7 @@ import tempfile
 import traceback
 from typing import Any, NoReturn
 
-from tunefork import _alias, _objects, _shipping, _values
+from tunefork import _objects, _shipping, _values
 from tunefork._trial import failures, session
 from tunefork._trial.attempt import Attempt
 from tunefork._trial.channel import DESCRIPTOR, Channel, WorkerStore
@@ -101,8 +101,6 @@ class _Process:
     def _load(self, attempt: Attempt) -> Runner:
         program = attempt.job["program"]
         settings = self._settings = _values.decode(program["settings"])
-        if program["alias_ray"]:
-            _alias.install()
         settings["launch_dir"] = (
             _shipping.enter(settings["shipping"], program["code"]) or settings["launch_dir"]
         )

@@ -101,7 +101,6 @@ impl Start<'_> {
                 trainable: &python.trainable,
                 settings: &python.settings,
                 code: fetched.code(),
-                alias_ray: python.alias_ray,
                 check_versions: !self.run.has_checked_versions.replace(true),
             },
             reuse: python.reuse,

@@ -15,7 +15,7 @@ use super::start::{Dialect, Process};
 use super::{Attempt, Command, outcome};
 use crate::context::Context;
 use crate::environment::{PYTHON_HINT, UNFIT_PYTHON};
-use crate::process::inlet::Outlet;
+use crate::process::inlet::{self, Outlet};
 use crate::process::procfs::Resident;
 use crate::protocol::{Death, Ended, FromTrial, MAX_LINE_BYTES, ToTrial, TrialReport};
 
@@ -39,6 +39,9 @@ const OUTPUT_DELAY: Duration = Duration::from_millis(50);
 /// A command that reports faster than this is not measured for every report.
 const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 
+/// So many of a trial's first reports each bring a look at its GPUs.
+const EARLY_REPORTS: u64 = 5;
+
 pub struct Supervisor<'a> {
     context: &'a Rc<Context>,
     attempt: &'a Attempt,
@@ -49,6 +52,8 @@ pub struct Supervisor<'a> {
     flush_at: Option<Instant>,
     kill_at: Option<Instant>,
     looked_at: Option<Instant>,
+    reported_at: Option<Instant>,
+    reports: u64,
     /// A Python trial's word, once it has loaded, on whether it saves when stopped.
     saves: Option<bool>,
     /// It is blocked on a report. A command's further lines stay unread meanwhile.
@@ -69,23 +74,23 @@ impl<'a> Supervisor<'a> {
         dialect: Dialect,
         post: Post,
     ) -> Self {
-        let (output, flush_at, kill_at, looked_at, saves, is_waiting, verdict, ended, death) =
-            Default::default();
         Self {
             context,
             attempt,
             process,
             dialect,
             post,
-            output,
-            flush_at,
-            kill_at,
-            looked_at,
-            saves,
-            is_waiting,
-            verdict,
-            ended,
-            death,
+            output: Output::default(),
+            flush_at: None,
+            kill_at: None,
+            looked_at: None,
+            reported_at: None,
+            reports: 0,
+            saves: None,
+            is_waiting: false,
+            verdict: None,
+            ended: None,
+            death: None,
         }
     }
 
@@ -313,6 +318,13 @@ impl<'a> Supervisor<'a> {
                 if waits {
                     self.is_waiting = true;
                     self.drain_output();
+                } else if let Some(last) = self.reported_at.replace(Instant::now()) {
+                    inlet::note_gap(last.elapsed());
+                }
+                self.reports += 1;
+                // A short trial may come and go between two of the regular looks.
+                if self.reports <= EARLY_REPORTS && !self.attempt.launch.gpus.is_empty() {
+                    self.context.watch.look_at_gpus_now();
                 }
                 if checkpoint.is_some() {
                     self.attempt.saved_at_s.set(self.attempt.running_s());

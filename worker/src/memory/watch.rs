@@ -1,7 +1,7 @@
 //! Owns the thread that looks at every trial's processes, as often as the free memory calls for and its share
 //! of a core allows. It is a thread of its own so that neither it nor a transfer can hold the other up.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,6 +22,9 @@ const SAVINGS_S: f64 = 0.1;
 /// How fast a trial is taken to be able to grow, in bytes a second.
 const GROWTH: f64 = 4e9;
 const INTERVAL_S: std::ops::RangeInclusive<f64> = 0.01..=0.1;
+
+/// However costly a look is.
+const LONGEST_INTERVAL_S: f64 = 2.0;
 
 /// Left free on a machine that other people's processes have filled.
 const RESERVE: Bytes = Bytes::mib(48);
@@ -90,6 +93,7 @@ struct Shared {
     /// What templates hold.
     fixed: AtomicU64,
     foreign_gpu_memory: Mutex<Vec<Bytes>>,
+    wants_gpus: AtomicBool,
 }
 
 /// Memory that counts against the budget for as long as this lives.
@@ -138,8 +142,11 @@ impl Watch {
         let subject =
             Arc::new(Subject { pid, cgroup, gpus, meter, born: Instant::now(), shares_read_ms: 0.into() });
         if self.is_on {
-            lock(&self.shared.subjects).push(Arc::downgrade(&subject));
-            self.thread.unpark();
+            let mut subjects = lock(&self.shared.subjects);
+            if subjects.is_empty() {
+                self.thread.unpark();
+            }
+            subjects.push(Arc::downgrade(&subject));
         }
         subject
     }
@@ -156,6 +163,11 @@ impl Watch {
 
     pub fn fixed(&self) -> Bytes {
         Bytes(self.shared.fixed.load(Relaxed))
+    }
+
+    pub fn look_at_gpus_now(&self) {
+        self.shared.wants_gpus.store(true, Relaxed);
+        self.thread.unpark();
     }
 
     pub fn foreign_gpu_memory(&self) -> Vec<Bytes> {
@@ -190,18 +202,27 @@ impl Watcher {
             savings_s = (savings_s + (now - earned_at).as_secs_f64() * CORE_SHARE).min(SAVINGS_S)
                 - (total_s - spent_s);
             (earned_at, spent_s) = (now, total_s);
-            let wanted_s = match safe_s {
-                Some(safe_s) => safe_s.clamp(*INTERVAL_S.start(), *INTERVAL_S.end()),
-                None => {
-                    thread::park_timeout(if self.gpus.can_measure() {
-                        GPU_INTERVAL
-                    } else {
-                        Duration::from_secs(3600)
-                    });
-                    *INTERVAL_S.start()
+            match safe_s {
+                Some(safe_s) => {
+                    let wanted_s = safe_s.clamp(*INTERVAL_S.start(), *INTERVAL_S.end());
+                    self.rest(wanted_s.max((-savings_s / CORE_SHARE).min(LONGEST_INTERVAL_S)));
                 }
-            };
-            thread::sleep(Duration::from_secs_f64(wanted_s.max((-savings_s / CORE_SHARE).min(2.0))));
+                None => {
+                    thread::park_timeout(if self.gpus.can_measure() { GPU_INTERVAL } else { Duration::MAX });
+                    self.rest(*INTERVAL_S.start());
+                }
+            }
+        }
+    }
+
+    fn rest(&mut self, seconds: f64) {
+        let until = Instant::now() + Duration::from_secs_f64(seconds);
+        while let Some(left) = until.checked_duration_since(Instant::now()) {
+            if self.shared.wants_gpus.swap(false, Relaxed) {
+                self.look_at_gpus(&self.subjects());
+            } else {
+                thread::park_timeout(left);
+            }
         }
     }
 

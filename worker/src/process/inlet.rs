@@ -1,10 +1,12 @@
 //! Owns reading from a process's socket or pipe, and writing back.
 
+use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use std::time::Duration;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use tokio::io::Interest;
@@ -12,6 +14,26 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
 const READ_BYTES: usize = 64 << 10;
+
+/// A socket holds several times as many lines as a trial can write in this time.
+const GATHERING: Duration = Duration::from_micros(400);
+
+thread_local! {
+    static IS_STREAMING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says that a line which nobody waits on came this soon after the last.
+pub fn note_gap(gap: Duration) {
+    IS_STREAMING.set(IS_STREAMING.get() || gap < GATHERING);
+}
+
+/// For when the runtime has nothing to do. Being woken for each line of a stream costs both ends more than the
+/// line does, so after one it first takes a nap from which nothing wakes it.
+pub fn let_lines_gather() {
+    if IS_STREAMING.take() {
+        std::thread::sleep(GATHERING);
+    }
+}
 
 /// The worker's end, with what has been read and not yet taken. Every wait can be cancelled without loss.
 pub struct Inlet {

@@ -112,6 +112,8 @@ impl Resident {
 /// A process's pages, each divided among those who share it. The kernel walks them all to tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Shares {
+    /// Undivided, and from the same walk: a growing process has more by the time anything else is read.
+    pub whole_anonymous: u64,
     pub anonymous: u64,
     pub shared_memory: u64,
     /// Changed pages that nobody else maps, those of files included.
@@ -122,6 +124,7 @@ impl Shares {
     pub fn of(pid: i32) -> Option<Self> {
         let text = read(format!("/proc/{pid}/smaps_rollup"))?;
         Some(Self {
+            whole_anonymous: field(&text, "Anonymous")?,
             // Before Linux 5.3 the share is not split by kind.
             anonymous: field(&text, "Pss_Anon")
                 .or_else(|| Some(field(&text, "Pss")?.min(field(&text, "Anonymous")?)))?,
