@@ -1,9 +1,11 @@
 //! The traffic of a run: its feed from the head into the folder, and instructions and acknowledgements back.
 
+use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{Receiver, Sender, UnboundedReceiver};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -28,13 +30,17 @@ const GATHER: Duration = Duration::from_millis(20);
 /// How soon a commit is synced and acknowledged.
 const SYNC_AFTER: Duration = Duration::from_millis(200);
 
+/// How many entries may wait for the folder, unless one batch has more.
+const BACKLOG: usize = 2048;
+
 pub(crate) enum News {
-    Batch(Batch),
+    /// With its share of the backlog.
+    Batch(Batch, OwnedSemaphorePermit),
     Notice(String),
     Failure(Error),
 }
 
-pub(crate) fn is_last(batch: &Batch) -> bool {
+fn is_last(batch: &Batch) -> bool {
     batch.entries.iter().any(|entry| matches!(entry, Entry::Put(Record::Experiment(r)) if r.ended.is_some()))
 }
 
@@ -54,6 +60,7 @@ fn watch_refusal(status: Status) -> Error {
 
 /// Passes on each batch from `from`, across restarts of the head. With `tell`, the user hears of those.
 pub(crate) async fn watch(link: Link, run: RunId, mut from: u64, tell: bool, news: Sender<News>) {
+    let backlog = Arc::new(Semaphore::new(BACKLOG));
     let failure = loop {
         let request = v1::WatchRequest { run: Some(run.into()), from, driver: true };
         let open = || async { link.experiments().watch(request.clone()).await };
@@ -66,7 +73,9 @@ pub(crate) async fn watch(link: Link, run: RunId, mut from: u64, tell: bool, new
                 Ok(Some(batch)) => {
                     from += 1;
                     let last = is_last(&batch);
-                    if news.send(News::Batch(batch)).await.is_err() || last {
+                    let share = backlog.clone().acquire_many_owned(batch.entries.len().min(BACKLOG) as u32);
+                    let share = share.await.expect("the backlog is never closed");
+                    if news.send(News::Batch(batch, share)).await.is_err() || last {
                         return;
                     }
                 }
@@ -186,7 +195,7 @@ impl Follower {
             let (began, mut failure) = (Instant::now(), None);
             while let Some(item) = news {
                 match item {
-                    News::Batch(batch) => writer.add(batch)?,
+                    News::Batch(batch, _share) => writer.add(batch)?,
                     News::Notice(text) => writer.notice(text),
                     News::Failure(error) => failure = Some(error),
                 }

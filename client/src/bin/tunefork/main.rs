@@ -146,7 +146,13 @@ fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Explain { experiment, head } => say(explain(&experiment, &head)?),
         Command::Drain { worker, wait, now, undo, head } => {
-            let how = if undo { Drain::Undo } else if now { Drain::Now } else { Drain::Finish };
+            let how = if undo {
+                Drain::Undo
+            } else if now {
+                Drain::Now
+            } else {
+                Drain::Finish
+            };
             drain(&head.connect()?, &worker, how, wait)?;
         }
         Command::Internal(Internal::Supervise { driver, scratch, worker }) => {
@@ -174,7 +180,8 @@ fn drain(session: &Session, worker: &str, how: Drain, wait: bool) -> Result<()> 
     let mut told = None;
     loop {
         let workers = session.status()?.workers;
-        let named: Vec<_> = workers.iter().filter(|w| w.name == worker || w.id.to_string() == worker).collect();
+        let named: Vec<_> =
+            workers.iter().filter(|w| w.name == worker || w.id.to_string() == worker).collect();
         let trials: u64 = named.iter().map(|worker| worker.trials).sum();
         if trials > 0 && !named.iter().any(|worker| worker.draining) {
             return Err(Error::Failed(format!("the drain of {worker} has been undone")));
