@@ -50,6 +50,15 @@ def test_peaks_count_a_trials_whole_tree_and_nothing_else(run_script, tmp_path):
     assert others == pytest.approx([200] * 3, rel=0.1)
 
 
+def test_a_reused_process_is_not_charged_with_an_earlier_trials_peak(run_script):
+    source = script("""
+        ray.init(num_cpus=1)
+        results = fit(lambda config: len(b"x" * (config["case"] * MIB)), [100, 0, 50], reuse_actors=True)
+        show([peak / MIB for peak in column(results, "peak_memory_bytes")])
+    """)
+    assert run_script(source).result == pytest.approx([100, 0, 50], abs=10)
+
+
 def test_reading_a_file_larger_than_the_budget_ends_nothing(run_script, tmp_path):
     with open(tmp_path / "large", "wb") as file:
         file.truncate(400 * MIB)

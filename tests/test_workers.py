@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from harness import BIN, Process, environment, wait_until
+from harness import BIN, Process, environment, is_alive, wait_until
 from trial_scripts import notes, script, wait_for_notes, worker_view
 
 
@@ -108,6 +108,36 @@ def test_a_worker_leaves_before_its_wall_time_ends(scripts, cluster, tmp_path):
     cluster.add_worker()
     assert driver.wait().result == ["None", [1, 2, 3]] and notes(tmp_path, "starts") == ["0", "2"]
     assert "wall time ran out" in driver.output
+
+
+@pytest.mark.full
+def test_a_worker_slows_a_trial_down_while_the_head_is_away_and_loses_nothing(scripts, cluster, tmp_path):
+    worker = cluster.add_worker()
+    source = script("""
+        def train(config):
+            note("pid", os.getpid())
+            wait_for(lambda: notes("head is down"))
+            for step in range(4000):
+                note("steps")
+                tune.report({"step": step, "text": "x" * 10_000})
+
+        show(list(fit(train)[0].metrics_dataframe.step) == list(range(4000)))
+    """)
+    driver = scripts.start(source, env=cluster.env)
+    [pid] = wait_for_notes(tmp_path, "pid")
+    cluster.head.kill()
+    (tmp_path / "head is down").write_text("\n")
+    wait_for_notes(tmp_path, "steps", 1600)
+
+    def is_blocked():
+        before = len(notes(tmp_path, "steps"))
+        time.sleep(0.5)
+        return len(notes(tmp_path, "steps")) == before
+
+    wait_until(is_blocked, "the trial to block")
+    assert len(notes(tmp_path, "steps")) < 2000 and is_alive(pid) and is_alive(worker.pid)
+    cluster.restart_head()
+    assert driver.wait().result
 
 
 def test_checkpoints_made_while_the_head_is_down_arrive_in_order(scripts, cluster, tmp_path):

@@ -35,6 +35,12 @@ fn main() -> ExitCode {
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let filter = Targets::new().with_target("tunefork", level).with_default(LevelFilter::WARN.min(level));
     tracing_subscriber::registry().with(log.with_filter(filter)).init();
+    // A task that died alone would leave its attempt hanging. Without its worker, the head runs it elsewhere.
+    let describe = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        describe(panic);
+        std::process::exit(101);
+    }));
     match startup::run(options) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -48,7 +54,6 @@ fn main() -> ExitCode {
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     match tokio::task::spawn_blocking(work).await {
         Ok(done) => done,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down.
         Err(_) => std::future::pending().await,
     }

@@ -21,7 +21,6 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 def of_running(error: BaseException, settings: dict[str, Any]) -> dict[str, Any]:
     message = _traceback(error)
-    print(message, file=sys.__stderr__)
     if path := _path_under_launch_folder(error, settings):
         message += (
             f"\n\nhint: {path!r} exists under {settings['launch_dir']}, where the script was started, but "

@@ -52,6 +52,8 @@ class _Process:
             attempt.send_observations()
             self._imports.stop()
             stays = job["reuse"] and outcome in ("returned", "stopped")
+            if stays:
+                _forget_attempt()
             attempt.tell({"ended": {"outcome": outcome, "stays": stays}})
             if not stays:
                 break
@@ -92,8 +94,6 @@ class _Process:
         _objects.use_store(WorkerStore(job))
         if not self._stays_in_launch_folder():
             os.chdir(job["folder"])
-        if self._runner:
-            _forget_last_attempt()
 
     def _stays_in_launch_folder(self) -> bool:
         return not self._settings.get("chdir", True) and os.path.isdir(self._settings["launch_dir"])
@@ -136,11 +136,11 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _forget_last_attempt() -> None:
+def _forget_attempt() -> None:
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as file:
         file.write("5")  # Resets the peak of resident memory.
     if multiprocessing := sys.modules.get("multiprocessing"):
-        # It keeps its sockets in a folder under the last attempt's TMPDIR, which is gone.
+        # It keeps its sockets in a folder under the attempt's TMPDIR, which is about to go.
         multiprocessing.current_process()._config.pop("tempdir", None)
 
 

@@ -1,4 +1,4 @@
-"""Runs a few steps of a few configs to see what trials need. The core picks the runs and draws the conclusions."""
+"""Runs a few steps of a few configs to see what trials need. The core picks the runs and draws conclusions."""
 
 from __future__ import annotations
 
@@ -113,6 +113,7 @@ def _brief(plan: Plan, steps: int, timeout_s: float, folder: str, shows_output: 
         "stop": {"training_iteration": steps},
         "limits": {"max_concurrent": 1, "trial_timeout_s": timeout_s},
         "retention": {"per_trial": 1},
+        "required_metrics": [],
         "client": plan.spec["client"] | {"verbose": 0, "raises": False, "hooks": []},
     }
     spec["program"] = {"python": spec["program"]["python"] | {"reuse": False}}
@@ -129,7 +130,7 @@ def _run(brief: Plan, **changes: Any) -> list[Result]:
     from tunefork.tune._driver import running
 
     spec = brief.spec | changes | {"hooks": brief.hooks.questions()}
-    roster = type(brief.roster)(spec["trainable"], brief.context._session)
+    roster = type(brief.roster)(spec, brief.context._session)
     results = running.run(dataclasses.replace(brief, spec=spec, roster=roster))
     if results._stored.overview["restorable"]:
         raise KeyboardInterrupt

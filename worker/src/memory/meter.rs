@@ -130,10 +130,13 @@ impl Meter {
             // Its share of the template's pages is at most this, as the template has one too.
             let without_template = shares.anonymous.saturating_sub(self.inherited / (tree_size + 1));
             let anonymous = without_template.max(shares.private.min(shares.anonymous));
-            counted
-                .saturating_sub(anonymous + if self.counts_shared_memory { shares.shared_memory } else { 0 })
+            let others_shared_memory = (counted - resident.anonymous).saturating_sub(shares.shared_memory);
+            shares.whole_anonymous.saturating_sub(anonymous) + others_shared_memory
         });
-        self.processes.insert(pid, Process { is_fork, resident, discount });
+        // Looks come from two threads, and may be taken in out of order.
+        let high_water = resident.high_water.max(last.resident.high_water);
+        self.processes
+            .insert(pid, Process { is_fork, resident: Resident { high_water, ..resident }, discount });
         self.highest_water = self.highest_water.max(resident.high_water);
         self.most_files = self.most_files.max(files);
 
@@ -158,8 +161,12 @@ mod tests {
     }
 
     fn fork(pid: i32, anonymous: u64, share_and_private: Option<(u64, u64)>) -> Reading {
-        let shares =
-            share_and_private.map(|(a, p)| Shares { anonymous: a << 20, shared_memory: 0, private: p << 20 });
+        let shares = share_and_private.map(|(a, p)| Shares {
+            whole_anonymous: anonymous << 20,
+            anonymous: a << 20,
+            shared_memory: 0,
+            private: p << 20,
+        });
         Reading { pid, is_fork: true, resident: resident(anonymous, 0, anonymous), shares }
     }
 
@@ -213,6 +220,14 @@ mod tests {
         let mut meter = Meter::new(1, Bytes::mib(200), true);
         meter.see_tree(&[fork(1, 200, Some((120, 40)))], None);
         assert_eq!(peak_mib(&meter), 40);
+    }
+
+    #[test]
+    fn growth_while_shares_are_read_is_not_taken_for_sharing() {
+        let mut meter = Meter::new(1, Bytes::mib(10), true);
+        meter
+            .see_tree(&[Reading { resident: resident(210, 0, 210), ..fork(1, 110, Some((105, 100))) }], None);
+        assert_eq!(peak_mib(&meter), 200);
     }
 
     #[test]

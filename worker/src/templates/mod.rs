@@ -38,10 +38,13 @@ pub struct Templates {
     lineages: RefCell<HashMap<(RunId, u64), Rc<Lineage>>>,
 }
 
+/// A template, and what had to be left out of it.
+type Started = Result<(Rc<Template>, Vec<Note>), Outcome>;
+
 struct Root {
     python: Invocation,
     preload: Vec<String>,
-    started: OnceCell<Result<(Rc<Template>, Vec<Note>), Outcome>>,
+    started: OnceCell<Started>,
     used: Cell<Instant>,
 }
 
@@ -63,7 +66,7 @@ impl Note {
 }
 
 impl Root {
-    async fn start(&self, context: &Context) -> Result<(Rc<Template>, Vec<Note>), Outcome> {
+    async fn start(&self, context: &Context) -> Started {
         let (mut preload, mut notes) = (self.preload.clone(), Vec::new());
         loop {
             match Template::start(context, self.python.clone(), &preload).await {
