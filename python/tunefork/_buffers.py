@@ -10,7 +10,7 @@ import mmap
 import os
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 CHUNK_BYTES = 4 << 20
@@ -21,6 +21,14 @@ _LEAST_TENSOR_BYTES = 64 << 10
 
 # Without it, Linux refuses a private mapping of a file larger than memory.
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+
+_NOTABLE_BYTES = 8 << 20
+
+before_unmapping: Callable[[], None] = lambda: None  # noqa: E731
+"""Lets a trial measure itself while a large mapping's pages can still be told from its own memory.
+
+It is called from a finaliser, so on any thread and in the middle of any code.
+"""
 
 
 @functools.cache
@@ -48,8 +56,16 @@ def map_privately(path: str) -> memoryview:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), path)
     memory = (ctypes.c_ubyte * size).from_address(address)
-    weakref.finalize(memory, _libc().munmap, address, size).atexit = False
+    weakref.finalize(memory, _unmap, address, size).atexit = False
     return memoryview(memory).cast("B")
+
+
+def _unmap(address: int, size: int) -> None:
+    try:
+        if size >= _NOTABLE_BYTES:
+            before_unmapping()
+    finally:
+        _libc().munmap(address, size)
 
 
 def view_chunks(view: memoryview) -> Iterator[memoryview]:

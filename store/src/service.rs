@@ -25,7 +25,6 @@ pub struct ObjectService {
 }
 
 impl ObjectService {
-    #[expect(clippy::new_ret_no_self, reason = "it is of no use without its server and the caps")]
     pub fn new(store: Store, lease: Lease) -> ObjectsServer<Self> {
         ObjectsServer::new(Self { store, lease })
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
