@@ -95,6 +95,7 @@ def test_a_trials_gpu_memory_is_measured_over_its_tree(run_script, nvml):
             tune.report({})
             time.sleep(0.5)
 
+        ray.init(num_cpus=1)
         show(tune.estimate(tune.with_resources(train, {"gpu": 1}), verbose=False).peak_gpu_memory_bytes)
     """)
     assert run_script(source, env={**nvml, "CUDA_VISIBLE_DEVICES": "0"}).result == 3 * GIB

@@ -12,7 +12,8 @@ def test_peaks_count_a_trials_whole_tree_and_nothing_else(run_script, tmp_path):
     source = script("""
         import numpy as np
 
-        data = np.ones(200 * MIB, dtype=np.uint8)
+        ray.init(num_cpus=5, memory="3G")
+        data = ray.put(np.ones(200 * MIB, dtype=np.uint8))
 
         def brief():
             held = b"x" * (200 * MIB)
@@ -33,15 +34,13 @@ def test_peaks_count_a_trials_whole_tree_and_nothing_else(run_script, tmp_path):
             time.sleep(1)
 
         def mapped():
-            data.sum()
-            time.sleep(0.5)
+            ray.get(data)[::4096].sum()
 
         def train(config):
             cases = {"nothing": int, "mapped": mapped, "brief": brief, "forks": forks, "daemon": daemon}
             cases[config["case"]]()
             tune.report({})
 
-        ray.init(num_cpus=5, memory="3G")
         results = fit(train, ["nothing", "mapped", "brief", "forks", "daemon"])
         show([peak / MIB for peak in column(results, "peak_memory_bytes")])
     """)

@@ -70,7 +70,7 @@ class Attempt:
             if not self.is_stopped:
                 result = dict(metrics)
                 self.counters.add_to(result)
-                self.send_result(self.encode(result), self._copy(checkpoint) if checkpoint else None)
+                self._send_result(self.encode(result), self._copy(checkpoint) if checkpoint else None)
                 self.counters.restart_clock()
             if self.is_stopped:
                 self._refusals += 1
@@ -91,8 +91,12 @@ class Attempt:
         self._plain_keys = list(encoded) if list(encoded) == keys else []
         return encoded
 
-    def send_result(self, result: dict[str, Any], staged: str | None) -> None:
-        """Sends an encoded result, and returns once the trial may go on or `is_stopped`."""
+    def report_encoded(self, result: dict[str, Any], staged: str | None) -> None:
+        """A class's report. Returns once the trial may go on, or `is_stopped`."""
+        with self._lock:
+            self._send_result(result, staged)
+
+    def _send_result(self, result: dict[str, Any], staged: str | None) -> None:
         now = time()
         report = {"metrics": result, "at": int(now * 1000)}
         if staged:
@@ -112,8 +116,21 @@ class Attempt:
 
     def send_observations(self) -> None:
         """Tells the worker what it cannot be sure to see in time from outside."""
-        if modules := self._imports.take():
-            self._channel.send({"imported": modules})
+        with self._lock:
+            if modules := self._imports.take():
+                self._channel.send({"imported": modules})
+            self._send_status()
+
+    def note_mapped_data(self) -> None:
+        """Before shared data is unmapped. Afterwards, its pages would look like a peak of the trial's own."""
+        # A finaliser calls this, and must not wait for a report that another thread is blocked in.
+        if not self.is_fork and self._lock.acquire(blocking=False):
+            try:
+                self._send_status()
+            finally:
+                self._lock.release()
+
+    def _send_status(self) -> None:
         try:
             with open("/proc/self/status", "rb", buffering=0) as file:
                 status = file.read(1 << 14)

@@ -12,7 +12,7 @@ import tempfile
 import traceback
 from typing import Any, NoReturn
 
-from tunefork import _objects, _shipping, _values
+from tunefork import _buffers, _objects, _shipping, _values
 from tunefork._trial import failures, session
 from tunefork._trial.attempt import Attempt
 from tunefork._trial.channel import DESCRIPTOR, Channel, WorkerStore
@@ -44,6 +44,7 @@ class _Process:
     def serve(self) -> NoReturn:
         while job := self._next_job():
             attempt = session.current = Attempt(self._channel, job, self._imports)
+            _buffers.before_unmapping = attempt.note_mapped_data
             outcome = self._run(attempt)
             _flush()
             if attempt.is_fork:

@@ -78,7 +78,7 @@ class Runner:
             result = attempt.encode(instance.train())
             self._has_unsaved_steps = True
             staged = self._save(attempt, instance) if self._is_due(attempt, instance, result) else None
-            attempt.send_result(result, staged)
+            attempt.report_encoded(result, staged)
         if self._settings["checkpoint_at_end"] or attempt.is_leaving:
             self._save_late(attempt, instance)
 

@@ -2,4 +2,5 @@
 
 pub mod kills;
 pub mod meter;
+mod pace;
 pub mod watch;

@@ -1,6 +1,7 @@
-//! Owns the thread that looks at every trial's processes, as often as the free memory calls for and its share
-//! of a core allows. It is a thread of its own so that neither it nor a transfer can hold the other up.
+//! Owns the thread that looks at every trial's processes.
+//! It is a thread of its own so that neither it nor a transfer can hold the other up.
 
+use std::mem::replace;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
@@ -10,21 +11,11 @@ use tokio::sync::watch;
 use tunefork_core::resources::Bytes;
 
 use super::meter::{Meter, Reading};
+use super::pace::{Pace, Round, SHORTEST_S};
 use crate::machine;
 use crate::machine::cgroup::{Cgroups, Leaf};
 use crate::machine::gpus::{Gpus, Tenant};
 use crate::process::procfs::{self, Resident, Shares, Stat};
-
-/// The share of a core that looking may take, and the seconds of it that can be saved up for when it matters.
-const CORE_SHARE: f64 = 0.012;
-const SAVINGS_S: f64 = 0.1;
-
-/// How fast a trial is taken to be able to grow, in bytes a second.
-const GROWTH: f64 = 4e9;
-const INTERVAL_S: std::ops::RangeInclusive<f64> = 0.01..=0.1;
-
-/// However costly a look is.
-const LONGEST_INTERVAL_S: f64 = 2.0;
 
 /// Left free on a machine that other people's processes have filled.
 const RESERVE: Bytes = Bytes::mib(48);
@@ -185,33 +176,35 @@ struct Watcher {
 
 impl Watcher {
     fn run(mut self) {
-        let (mut savings_s, mut earned_at, mut spent_s) = (SAVINGS_S, Instant::now(), cpu_seconds());
-        let mut gpus_seen = Instant::now();
+        let (mut pace, mut spent_s) = (Pace::default(), cpu_seconds());
+        let (mut last_round, mut gpus_seen) = (Instant::now(), Instant::now());
         loop {
             let subjects = self.subjects();
-            let room =
-                (!subjects.is_empty()).then(|| self.look_at_memory(&subjects, savings_s > SAVINGS_S / 2.0));
             if gpus_seen.elapsed() >= GPU_INTERVAL {
                 self.look_at_gpus(&subjects);
-                gpus_seen = Instant::now();
+                // NVML's cost does not depend on the pace.
+                (gpus_seen, spent_s) = (Instant::now(), cpu_seconds());
             }
-            let safe_s = room.map(|room| room.0 as f64 / (GROWTH * subjects.len() as f64));
+            if subjects.is_empty() {
+                thread::park_timeout(if self.gpus.can_measure() { GPU_INTERVAL } else { Duration::MAX });
+                self.rest(SHORTEST_S);
+                continue;
+            }
+            // One costly look a round.
+            let costly = subjects.iter().find(|subject| pace.can_afford_shares() && subject.wants_shares());
+            let pages_cost_s = costly.map_or(0.0, |subject| {
+                let before_s = cpu_seconds();
+                subject.look_at(true);
+                cpu_seconds() - before_s
+            });
+            let (room, trials) = (self.look_at_memory(&subjects), subjects.len());
             drop(subjects);
 
-            let (now, total_s) = (Instant::now(), cpu_seconds());
-            savings_s = (savings_s + (now - earned_at).as_secs_f64() * CORE_SHARE).min(SAVINGS_S)
-                - (total_s - spent_s);
-            (earned_at, spent_s) = (now, total_s);
-            match safe_s {
-                Some(safe_s) => {
-                    let wanted_s = safe_s.clamp(*INTERVAL_S.start(), *INTERVAL_S.end());
-                    self.rest(wanted_s.max((-savings_s / CORE_SHARE).min(LONGEST_INTERVAL_S)));
-                }
-                None => {
-                    thread::park_timeout(if self.gpus.can_measure() { GPU_INTERVAL } else { Duration::MAX });
-                    self.rest(*INTERVAL_S.start());
-                }
-            }
+            let (before_s, since_last_s) =
+                (replace(&mut spent_s, cpu_seconds()), last_round.elapsed().as_secs_f64());
+            last_round = Instant::now();
+            let look_cost_s = spent_s - before_s - pages_cost_s;
+            self.rest(pace.after(Round { since_last_s, trials, room, look_cost_s, pages_cost_s }));
         }
     }
 
@@ -233,13 +226,8 @@ impl Watcher {
     }
 
     /// Returns the room that is left.
-    fn look_at_memory(&self, subjects: &[Arc<Subject>], mut can_afford_shares: bool) -> Bytes {
-        for subject in subjects {
-            // One costly look a round.
-            let with_shares = can_afford_shares && subject.wants_shares();
-            can_afford_shares &= !with_shares;
-            subject.look_at(with_shares);
-        }
+    fn look_at_memory(&self, subjects: &[Arc<Subject>]) -> Bytes {
+        subjects.iter().for_each(|subject| subject.look());
         let used =
             || subjects.iter().map(|s| s.meter().now().0).sum::<u64>() + self.shared.fixed.load(Relaxed);
         let free = machine::free_memory(&self.cgroups).unwrap_or(self.budget);
