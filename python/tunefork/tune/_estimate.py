@@ -1,4 +1,4 @@
-"""Runs a few steps of a few configs to see what trials need. The core picks the runs and draws conclusions."""
+"""Runs a few steps of a few configs to see what trials need. The core picks the runs and reads them."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def estimate(
 
 
 def instead_of_fit(plan: Plan) -> None:
-    """Under `tunefork estimate`, prints the estimate for the script's first experiment and ends the script."""
+    """Under `tunefork estimate`, prints the estimate for the first experiment and ends the script."""
     if form := os.environ.pop("TUNEFORK_ESTIMATE", None):
         found = _measure(plan, _STEPS, _SECONDS, shows_output=form != "json")
         print(json.dumps(dataclasses.asdict(found)) if form == "json" else found.report.rstrip())
@@ -108,7 +108,7 @@ def _measure(plan: Plan, steps: int, timeout_s: float, shows_output: bool) -> Es
 def _brief(plan: Plan, steps: int, timeout_s: float, folder: str, shows_output: bool) -> Plan:
     """The plan's trainable and space, without its search, its limits and the hooks that watch it."""
     kept = ("owner", "priority", "trainable", "program", "space", "request")
-    spec = {key: plan.spec[key] for key in kept} | {
+    spec: dict[str, Any] = {key: plan.spec[key] for key in kept} | {
         "name": f"estimate of {plan.spec['name']}"[:200],
         "stop": {"training_iteration": steps},
         "limits": {"max_concurrent": 1, "trial_timeout_s": timeout_s},
