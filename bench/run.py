@@ -9,6 +9,7 @@ import importlib.metadata
 import json
 import operator
 import os
+import signal
 import statistics
 import sys
 import tempfile
@@ -164,7 +165,7 @@ def estimate(bench: Bench) -> Iterator[Row]:
         printed = launch.output(
             [launch.BIN / "tunefork", "estimate", "--json", "denoise.py", "24"], scratch, {}
         )
-    estimated = json.loads(printed)["peak_memory_bytes"]
+    estimated = json.loads(printed.splitlines()[-1])["peak_memory_bytes"]
     yield Row("estimate for denoise: MiB", estimated / 2**20)
     yield Row("  peak of the full run: MiB", peak / 2**20)
     yield Row("  error, %", 100 * abs(estimated / peak - 1), None, ("<=", 20))
@@ -246,4 +247,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
+    # As after Ctrl-C, the workload that is running ends too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.exit(main())
