@@ -1,5 +1,6 @@
 """A trial's process: how it starts and ends, what it may do, and that nothing outlives it."""
 
+import atexit
 import os
 import signal
 from pathlib import Path
@@ -215,3 +216,16 @@ def test_a_shared_memory_block_that_a_crashed_trial_made_is_freed(run_script):
     """)
     )
     assert not os.path.exists(f"/dev/shm/{done.result}")
+
+
+def test_a_trial_that_leaves_joblibs_pool_running_ends_quietly(fit):
+    def train(config):
+        import joblib
+
+        atexit.register(print, "exit handlers ran")
+        return sum(joblib.Parallel(n_jobs=2)(joblib.delayed(abs)(-n) for n in range(4)))
+
+    (result,) = fit(train)
+
+    assert result.metrics["_metric"] == 6
+    assert Path(result.path, "output.log").read_text() == "exit handlers ran\n"

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import faulthandler
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -155,7 +156,9 @@ def _exit() -> NoReturn:
     """Runs exit handlers, but waits for no thread or child, and skips tearing down the interpreter."""
     if helpers := sys.modules.get("multiprocessing.util"):
         for child in sys.modules["multiprocessing"].active_children():
-            child.kill()
+            # Not `child.kill()`, which the processes of joblib's pool lack.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(child.pid, signal.SIGKILL)
         atexit.register(helpers._exit_function)
     atexit._run_exitfuncs()
     _flush()
