@@ -78,9 +78,8 @@ def test_every_public_module_is_its_twin(run_script, other_ray):
         """,
         env=other_ray,
     )
-    assert {"tunefork.tune.schedulers", "tunefork.tune.search.sample", "tunefork.cloudpickle"} <= set(
-        run.result
-    )
+    used = ["schedulers.pb2", "search.sample", "experiment.trial", "registry", "result", "trainable", "tuner"]
+    assert {"tunefork.cloudpickle", *(f"tunefork.tune.{name}" for name in used)} <= set(run.result)
 
 
 def test_what_tunefork_lacks_is_a_clear_import_error(run_script, other_ray):

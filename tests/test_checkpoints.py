@@ -1,5 +1,7 @@
 """Which checkpoints are kept, and how they are found again."""
 
+import pickle
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -64,6 +66,29 @@ def test_a_class_saves_at_its_frequency_and_at_its_end(fit):
 
     assert steps_kept(result) == [2, 4, 5]
     assert state_of(result.get_best_step("score", "max").checkpoint) == {"step": 5}
+
+
+def test_a_class_keeps_its_own_private_names_and_its_dict_is_in_rays_file(fit):
+    class Private(tune.Trainable):
+        def setup(self, config):
+            self._counters = self._last_result = self._logdir = self._count_from = "mine"
+
+        def step(self):
+            return {"done": self.iteration == 1}
+
+        def save_checkpoint(self, folder):
+            return {"counters": self._counters, "last": self._last_result}
+
+    (result,) = fit(Private)
+
+    state = pickle.loads(Path(result.checkpoint.path, "_dict_checkpoint.pkl").read_bytes())
+    assert (state, result.metrics["training_iteration"]) == ({"counters": "mine", "last": "mine"}, 2)
+
+
+def test_a_checkpoint_has_a_filesystem_where_pyarrow_is_installed(tmp_path):
+    filesystem = tune.Checkpoint(tmp_path).filesystem
+
+    assert getattr(filesystem, "type_name", None) == ("local" if find_spec("pyarrow") else None)
 
 
 def test_a_function_cannot_be_told_when_to_save(fit):

@@ -113,7 +113,7 @@ def test_a_plateau_of_the_experiment_ends_an_endless_search(fit):
     plateau = stopper.ExperimentPlateauStopper("score", top=3, mode="max", patience=2)
     results = fit(listed, {"scores": [1] * 50}, num_samples=-1, max_concurrent_trials=1, stop=plateau)
 
-    assert iterations(results[:1]) == [4] and not any(result.metrics for result in results[1:])
+    assert iterations(results[:1]) == [4] and not any("score" in result.metrics for result in results[1:])
 
 
 def test_stop_all_is_polled_while_no_trial_reports(fit):

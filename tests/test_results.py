@@ -48,6 +48,17 @@ def test_asking_for_the_best_says_what_is_lacking(curves):
     assert curves([1]).get_best_result().metrics["score"] == 1
 
 
+def test_a_pareto_front_keeps_ties_and_leaves_out_what_is_not_finite(fit):
+    pairs = [(1, 1), (3, 5), (2, 5), (1, 1), (math.nan, 0), (math.inf, 0), (None, 0)]
+    results = fit(
+        lambda config: dict(zip("ab", config["pair"], strict=True)), {"pair": tune.grid_search(pairs)}
+    )
+
+    front = results.get_pareto_front(["a", "b"], ["max", "min"])
+
+    assert [list(results).index(result) for result in front] == [1, 0, 3]
+
+
 def test_the_last_result_has_rays_automatic_keys(fit):
     (result,) = fit(climb, {"x": tune.choice([2]), "steps": 3})
 
@@ -61,6 +72,7 @@ def test_the_last_result_has_rays_automatic_keys(fit):
         "peak_memory_bytes",
     }
     assert (result.metrics["config"], result.metrics["experiment_tag"]) == ({"x": 2, "steps": 3}, "0_x=2")
+    assert result.metrics[tune.result.TRAINING_ITERATION] == 3
     assert result.end_reason == "the trainable returned"
     assert result.usage.peak_memory_bytes > 0 and result.usage.wall_time_s > 0
 
@@ -83,7 +95,10 @@ def test_dataframes_keep_every_metric_and_its_type(fit):
 def test_a_trial_that_never_reports_still_has_its_config(fit):
     results = fit(lambda config: None, {"x": 1})
 
-    assert (results[0].metrics, results[0].config, results[0].checkpoint) == ({}, {"x": 1}, None)
+    assert (results[0].config, results[0].checkpoint) == ({"x": 1}, None)
+    assert results[0].metrics.keys() == {"trial_id", "config"}
+    assert results[0].metrics["trial_id"] in results[0].path
+    assert Path(results[0].path, "result.json").read_text() == ""
     assert results[0].metrics_dataframe.empty and results.get_dataframe().empty
 
 

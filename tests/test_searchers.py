@@ -124,7 +124,7 @@ def test_a_custom_searcher_hears_each_result_and_each_end(fit):
     assert results[2].config == {"x": 2, "twice": 4, "model": {"fixed": 1, "chosen": True}}
     assert sorted(searcher.results) == [(0, 1), (0, 2), (2, 1), (2, 2)]
     assert searcher.ends == {0: 0, 1: "error", 2: 6}
-    assert [searcher.given[result.metrics["trial_id"]] for result in results if result.metrics] == [0, 2]
+    assert [searcher.given[result.metrics["trial_id"]] for result in results if not result.error] == [0, 2]
 
 
 def test_a_missing_metric_is_not_hidden_by_the_searchers_own_error(fit):

@@ -162,6 +162,10 @@ def test_sample_from_works_in_all_its_forms_and_in_any_order(fit):
     }
 
 
+def test_sample_from_calls_a_librarys_generator_without_the_config():
+    assert 0 <= tune.sample_from(np.random.rand).sample({"x": 1}) < 1
+
+
 def test_a_grid_that_sample_from_returns_is_expanded(fit):
     space = {"n": tune.grid_search([1, 2]), "i": tune.sample_from(lambda c: tune.grid_search(range(c["n"])))}
 

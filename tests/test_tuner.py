@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -126,6 +127,27 @@ def test_each_kind_of_failure_ends_only_its_own_trial(fit):
     assert (results.num_errors, results[4].metrics["_metric"]) == (4, 1)
 
 
+def test_an_exception_with_its_own_constructor_keeps_its_type(fit):
+    class Diverged(ArithmeticError):
+        def __init__(self, step, *, loss):
+            super().__init__(f"the loss was {loss}")
+            self.step = step
+
+    def train(config):
+        raise Diverged(7, loss=1e9)
+
+    (result,) = fit(train)
+
+    for error in (result.error, pickle.loads(Path(result.path, "error.pkl").read_bytes())):
+        assert isinstance(error, Diverged)
+        assert (error.step, str(error.cause)) == (7, "the loss was 1000000000.0")
+
+
+def test_a_name_that_tune_lacks_points_to_the_tuner():
+    with pytest.raises(AttributeError, match=r"no tune\.absent[\s\S]*Tuner"):
+        _ = tune.absent
+
+
 def test_an_unpicklable_trainable_names_the_variable(fit):
     guard = threading.Lock()
     with pytest.raises(TypeError, match="guard"):
@@ -218,6 +240,27 @@ def test_the_default_output_ends_with_the_best_trials(fit, capsys):
     assert lines[table + 1] == [results[1].metrics["trial_id"], "TERMINATED", "7", "2", "14"]
 
 
+def test_the_final_table_has_the_trials_that_never_reported(fit, capsys):
+    fit(lambda config: {"score": 1 / config["x"]}, {"x": tune.grid_search([0, 2])}, verbose=1)
+
+    rows = [line.split()[1:] for line in capsys.readouterr().out.splitlines()]
+    assert ["ERROR", "0"] in rows and ["TERMINATED", "2", "1", "0.5"] in rows
+
+
+def test_a_run_config_tells_where_results_go(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    assert tune.RunConfig().storage_path == f"{tmp_path}/ray_results"
+    assert tune.RunConfig(storage_path=tmp_path).storage_path == str(tmp_path)
+
+
+def test_asking_for_object_store_memory_does_not_block_a_trial(fit):
+    with pytest.warns(UserWarning, match="object_store_memory has no effect"):
+        trainable = tune.with_resources(echo, {"cpu": 1, "object_store_memory": 10**8})
+
+    assert fit(trainable).num_terminated == 1
+
+
 def test_a_failure_that_every_trial_has_is_shown_once(fit, capsys):
     fit(lambda config: 1 / 0, num_samples=4)
 
@@ -227,7 +270,8 @@ def test_a_failure_that_every_trial_has_is_shown_once(fit, capsys):
 
 
 def test_the_session_reports_its_resources(local_session):
-    assert tunefork.cluster_resources() == {"CPU": 2, "memory": 4 << 30, "licence": 1}
+    sizes = {"memory": 4 << 30, "object_store_memory": 4 << 30}
+    assert tunefork.cluster_resources() == {"CPU": 2, "licence": 1, **sizes}
     assert tunefork.available_resources()["CPU"] == 2
     with pytest.raises(RuntimeError, match="twice"):
         tunefork.init()

@@ -15,7 +15,7 @@ mod _native {
     use rand_chacha::ChaCha8Rng;
     use tunefork_core::estimate::{Estimate, next_run, probes};
     use tunefork_core::resources::Bytes;
-    use tunefork_core::search::SearchSpec;
+    use tunefork_core::search::{self, SearchSpec};
     use tunefork_core::space::Space;
 
     use crate::convert::{read, written};
@@ -61,6 +61,11 @@ mod _native {
     #[pyfunction]
     fn total_trials(search: &str, space: &str, samples: u64) -> PyResult<u64> {
         Ok(read::<SearchSpec>("search", search)?.total_trials(&sound_space(space)?, samples))
+    }
+
+    #[pyfunction]
+    fn pareto_front(scores: Vec<Vec<f64>>) -> Vec<usize> {
+        search::pareto_front(&scores)
     }
 
     #[pyfunction]

@@ -30,7 +30,6 @@ class Checkpoint:
                 "hint: write it to a temporary folder; Tunefork moves it between machines"
             )
         self._path = os.path.abspath(location)
-        self.filesystem = filesystem
 
     @classmethod
     def from_directory(cls, path: str | os.PathLike[str]) -> Checkpoint:
@@ -42,6 +41,11 @@ class Checkpoint:
         """The folder."""
         self._was_read = True
         return self._path
+
+    @property
+    def filesystem(self) -> Any:
+        """A `pyarrow.fs.LocalFileSystem`, if pyarrow is installed."""
+        return local_filesystem()
 
     @contextlib.contextmanager
     def as_directory(self) -> Iterator[str]:
@@ -80,7 +84,7 @@ class Checkpoint:
         return self.path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path, self.filesystem)
+        return type(self), (self.path,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Checkpoint) and self._path == other._path
@@ -90,6 +94,14 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         return f"Checkpoint(filesystem=local, path={self._path})"
+
+
+def local_filesystem() -> Any:
+    try:
+        from pyarrow.fs import LocalFileSystem
+    except ImportError:
+        return None
+    return LocalFileSystem()
 
 
 def copy_folder(source: str, target: str) -> int:

@@ -203,5 +203,8 @@ def estimate(measurements: str, status: str) -> tuple[str, str]:
 def total_trials(search: str, space: str, samples: int) -> int:
     """How many trials a `SearchSpec` makes at most from so many samples of a `Space`."""
 
+def pareto_front(scores: list[list[float]]) -> list[int]:
+    """The indices of the finite rows that no other dominates, where higher is better."""
+
 def parse_size(text: str) -> int:
     """Bytes, from text such as `8G` or `8 GiB`."""

@@ -216,7 +216,8 @@ def put(value: Any) -> _objects.ObjectRef:
 
 
 def cluster_resources() -> dict[str, float]:
-    """What the connected workers have, under `CPU`, `GPU`, `memory` and custom names. Zeros are left out."""
+    """What the connected workers have, under `CPU`, `GPU`, `memory`, `object_store_memory` and custom names.
+    Zeros are left out."""
     return _total([{**each["capacity"], "gpu": len(each["capacity"]["gpus"])} for each in _workers()])
 
 
@@ -235,6 +236,8 @@ def _total(bundles: list[dict[str, Any]]) -> dict[str, float]:
         amounts = {"CPU": bundle["cpu"], "GPU": bundle["gpu"], "memory": bundle["memory"], **bundle["custom"]}
         for name, amount in amounts.items():
             total[name] = round(total.get(name, 0.0) + amount, 4)
+    # Objects are mapped files, for which no memory is set apart: any of it can hold them.
+    total["object_store_memory"] = total.get("memory", 0.0)
     return {name: amount for name, amount in total.items() if amount}
 
 

@@ -12,7 +12,7 @@ from tunefork._checkpoint import Checkpoint
 from tunefork._trial import session
 from tunefork._trial.counters import Counters
 
-_STATE = "dict_checkpoint.pkl"
+_STATE = "_dict_checkpoint.pkl"
 
 
 class Saved(NamedTuple):
@@ -25,10 +25,11 @@ class Saved(NamedTuple):
 class Trainable:
     """A trial written as a class: override `setup` and `step`, and the checkpoint methods to be resumable."""
 
+    # Subclasses are the user's, and so are the obvious names with one underscore.
     def __init__(self, config: dict[str, Any] | None = None) -> None:
         self.config = {} if config is None else config
-        self._logdir: str | None = None
-        self._count_from({})
+        self.__logdir: str | None = None
+        self.__count_from({})
         self.setup(_copy_containers(self.config))
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -61,7 +62,7 @@ class Trainable:
     @property
     def iteration(self) -> int:
         """How many steps have finished."""
-        return self._counters.iteration
+        return self.__counters.iteration
 
     training_iteration = iteration
 
@@ -70,8 +71,8 @@ class Trainable:
         """A folder of the trial's own."""
         if session.in_trial():
             return session.get_context().get_trial_dir()
-        self._logdir = self._logdir or tempfile.mkdtemp(prefix="trainable_")
-        return self._logdir
+        self.__logdir = self.__logdir or tempfile.mkdtemp(prefix="trainable_")
+        return self.__logdir
 
     @property
     def trial_id(self) -> str:
@@ -90,13 +91,13 @@ class Trainable:
 
     def train(self) -> dict[str, Any]:
         """Runs one step, and returns its result with the counters added."""
-        self._counters.restart_clock()
+        self.__counters.restart_clock()
         result = self.step()
         if not isinstance(result, dict):
             raise ValueError(f"{type(self).__name__}.step() must return a dict, not {type(result).__name__}")
-        self._last_result = result = dict(result)
+        self.__last_result = result = dict(result)
         result.setdefault("done", False)
-        self._counters.add_to(result)
+        self.__counters.add_to(result)
         return result
 
     def save(self, checkpoint_dir: str | os.PathLike[str] | None = None) -> Saved:
@@ -118,12 +119,12 @@ class Trainable:
                 f"{type(self).__name__}.save_checkpoint() returned {state!r}\n\n"
                 "hint: return a dict, or write into the given folder and return None"
             )
-        return Saved(Checkpoint(folder), self._last_result)
+        return Saved(Checkpoint(folder), self.__last_result)
 
     def restore(self, checkpoint: Saved | Checkpoint | str | os.PathLike[str]) -> None:
         """Loads a checkpoint. Given what `save` returned, the counters go on from there too."""
         if isinstance(checkpoint, Saved):
-            self._count_from(checkpoint.metrics)
+            self.__count_from(checkpoint.metrics)
             checkpoint = checkpoint.checkpoint
         folder = os.fspath(checkpoint)
         if not os.path.isdir(folder):
@@ -138,13 +139,13 @@ class Trainable:
         """Calls `cleanup`."""
         self.cleanup()
 
-    def _count_from(self, result: dict[str, Any]) -> None:
-        self._counters = Counters(result)
-        self._last_result = result
+    def __count_from(self, result: dict[str, Any]) -> None:
+        self.__counters = Counters(result)
+        self.__last_result = result
 
-    def _reset(self, config: dict[str, Any]) -> bool:
+    def _begin_next_trial(self, config: dict[str, Any]) -> bool:
         self.config = config
-        self._count_from({})
+        self.__count_from({})
         return bool(self.reset_config(_copy_containers(config)))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import types
 from typing import Any
 
 __all__ = ["GetTimeoutError", "RayError", "RayTaskError"]
@@ -29,7 +30,7 @@ class RayTaskError(RayError):
         return self.traceback_str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (self.traceback_str, self.cause)
+        return _rebuild, (self.traceback_str, _portable(self.cause))
 
     def as_instanceof_cause(self) -> RayTaskError:
         """An error that `except` catches both as a `RayTaskError` and as the type of its cause."""
@@ -50,6 +51,28 @@ class RayTaskError(RayError):
                     setattr(error, name, value)
         vars(error).update(traceback_str=self.traceback_str, cause=cause)
         return error
+
+
+def _portable(error: BaseException | None) -> Any:
+    """What to pickle for an exception. Pickle would pass its message to a constructor that wants more."""
+    kind: Any = type(error)
+    if error is None or kind.__reduce__ is not BaseException.__reduce__:
+        return error
+    return _Unbuilt(error) if isinstance(kind.__init__, types.FunctionType) else error
+
+
+class _Unbuilt:
+    """Unpickles as the exception, with its attributes but without a call of `__init__`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _allocate, (type(self._error), self._error.args), vars(self._error)
+
+
+def _allocate(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    return kind.__new__(kind, *args)
 
 
 @functools.cache

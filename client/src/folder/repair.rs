@@ -103,7 +103,7 @@ impl Repair<'_> {
         let lines = File::open(&results)
             .map_or(0, |file| BufReader::new(file).split(b'\n').map_while(Result::ok).count());
         let in_line = match wanted {
-            0 => !results.exists() && !progress.exists(),
+            0 => lines == 0 && !progress.exists(),
             _ => {
                 lines == wanted
                     && files::ends_with_line(&results)

@@ -279,6 +279,10 @@ impl<S: Source> Writer<S> {
             let params = json::indented(&self.state.members[&number].record.config);
             fs::create_dir_all(&folder).at("create", &folder)?;
             files::replace(&folder.join(layout::PARAMS), &params, &self.layout().spare())?;
+            if placing && self.options.result_files {
+                // Scripts open it in every trial's folder, also where nothing was ever reported.
+                files::append(&folder.join(layout::RESULTS), &[])?;
+            }
         }
         if status.has_ended() {
             self.touched.insert(number);

@@ -14,6 +14,7 @@ from typing import Any
 
 from tunefork import _values
 from tunefork._trial.channel import printable
+from tunefork.exceptions import _portable
 
 _MAX_CHARACTERS = 32_000
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -29,7 +30,7 @@ def of_running(error: BaseException, settings: dict[str, Any]) -> dict[str, Any]
         )
     exception = None
     with contextlib.suppress(Exception):  # One that cannot be pickled still has its traceback.
-        exception = _values.encode(error)
+        exception = _values.encode(_portable(error))
     return {"failed": {"message": printable(message), "exception": exception}}
 
 

@@ -59,7 +59,7 @@ class Runner:
             _report_output(attempt, output, "returned")
 
     def _prepare(self, attempt: Attempt, config: dict[str, Any]) -> Trainable:
-        if self._instance is not None and not self._instance._reset(config):
+        if self._instance is not None and not self._instance._begin_next_trial(config):
             attempt.notice(
                 "reset-config",
                 f"reuse_actors keeps the process but not the instance of {self._trainable.__name__}, "

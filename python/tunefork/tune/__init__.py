@@ -1,9 +1,11 @@
 """Ray Tune's API, and Tunefork's additions beside it."""
 
+import typing
+
 from tunefork._checkpoint import Checkpoint
 from tunefork._trainable import Trainable
 from tunefork._trial.session import TuneContext, get_checkpoint, get_context, report
-from tunefork.tune import experiment, logger, schedulers, search, stopper
+from tunefork.tune import experiment, logger, registry, result, schedulers, search, stopper, trainable
 from tunefork.tune._configs import CheckpointConfig, FailureConfig, RunConfig, SyncConfig, TuneConfig
 from tunefork.tune._estimate import Estimate, estimate
 from tunefork.tune._result import Result
@@ -68,12 +70,23 @@ __all__ = [
     "randint",
     "randn",
     "register_trainable",
+    "registry",
     "report",
+    "result",
     "sample_from",
     "schedulers",
     "search",
     "stopper",
+    "trainable",
     "uniform",
     "with_parameters",
     "with_resources",
 ]
+
+if not typing.TYPE_CHECKING:  # A type checker would take every name for present.
+
+    def __getattr__(name: str) -> typing.NoReturn:
+        raise AttributeError(
+            f"Tunefork has no tune.{name}\n\n"
+            "hint: it has Ray Tune's Tuner API: tune.Tuner(trainable, param_space=...).fit()"
+        )

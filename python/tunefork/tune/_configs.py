@@ -135,6 +135,7 @@ class RunConfig:
             ("sync_config", SyncConfig),
         ):
             setattr(self, name, _checked_copy(name, getattr(self, name), kind, copy=False))
+        self.storage_path = os.fspath(self.storage_path or os.path.expanduser("~/ray_results"))
         self.priority = _checks.whole("priority", self.priority)
 
 

@@ -8,7 +8,7 @@ import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tunefork._checkpoint import Checkpoint
+from tunefork._checkpoint import Checkpoint, local_filesystem
 from tunefork.tune import _checks, _flat
 from tunefork.tune._decoding import Decoder, step_of
 
@@ -107,10 +107,9 @@ def local_path(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(location))
 
 
-def local_filesystem() -> Any:
-    from pyarrow.fs import LocalFileSystem
-
-    return LocalFileSystem()
+def last_row(record: dict[str, Any]) -> dict[str, Any]:
+    """Still encoded. A trial that never reported has one too, which says which trial it is."""
+    return record["last"] or {"trial_id": record["id"], "config": record["config"]}
 
 
 def best_row(rows: list[dict[str, Any]], metric: str, mode: str) -> dict[str, Any] | None:
@@ -138,13 +137,13 @@ class Result:
 
     @cached_property
     def metrics(self) -> dict[str, Any]:
-        """The last result; empty if it never reported."""
-        return self._stored.decoder.row(self._record["last"]) if self._record["last"] else {}
+        """The last result; only `trial_id` and `config` if it never reported."""
+        return self._stored.decoder.row(last_row(self._record))
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """The config of its last result."""
-        config: dict[str, Any] = self._stored.decoder.config((self._record["last"] or self._record)["config"])
+        config: dict[str, Any] = self._stored.decoder.config(last_row(self._record)["config"])
         return config
 
     @cached_property
@@ -159,7 +158,7 @@ class Result:
 
     @property
     def filesystem(self) -> Any:
-        """A `pyarrow.fs.LocalFileSystem`."""
+        """A `pyarrow.fs.LocalFileSystem`, if pyarrow is installed."""
         return local_filesystem()
 
     @property

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-import operator
 import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
+from tunefork._checkpoint import local_filesystem
 from tunefork.tune import _checks, _flat
-from tunefork.tune._result import Result, Stored, best_row, keys_hint, local_filesystem
+from tunefork.tune._result import Result, Stored, best_row, keys_hint
 
 if TYPE_CHECKING:
     import pandas
@@ -52,7 +52,7 @@ class ResultGrid:
 
     @property
     def filesystem(self) -> Any:
-        """A `pyarrow.fs.LocalFileSystem`."""
+        """A `pyarrow.fs.LocalFileSystem`, if pyarrow is installed."""
         return local_filesystem()
 
     @property
@@ -114,6 +114,8 @@ class ResultGrid:
     ) -> list[Result]:
         """The trials whose last result no other beats on one objective without losing on another, best on the
         first objective first. By default the objectives are the searcher's."""
+        from tunefork import _native
+
         own = self._stored.spec["objectives"]
         metrics = [each["metric"] for each in own] if metric is None else metric
         modes = [each["mode"] for each in own] if mode is None else mode
@@ -124,19 +126,10 @@ class ResultGrid:
         objectives = [
             (name, _checks.mode("each mode", way)) for name, way in zip(metrics, modes, strict=True)
         ]
-        points: list[tuple[Any, Result]] = []
-        for result in self._results:
-            scores = [_flat.score(result.metrics, *objective) for objective in objectives]
-            if None not in scores and -math.inf not in scores:
-                points.append((scores, result))
-        # In this order a point can be beaten only by an earlier one.
-        front: list[tuple[Any, Result]] = []
-        for scores, result in sorted(points, key=lambda pair: pair[0], reverse=True):
-            if not any(
-                other != scores and all(map(operator.ge, other, scores)) for other, _ in reversed(front)
-            ):
-                front.append((scores, result))
-        return [result for _, result in front]
+        rows = ([_flat.score(result.metrics, *each) for each in objectives] for result in self._results)
+        scores = [[math.nan if score is None else score for score in row] for row in rows]
+        front = sorted(_native.pareto_front(scores), key=scores.__getitem__, reverse=True)
+        return [self._results[index] for index in front]
 
     def get_dataframe(
         self, filter_metric: str | None = None, filter_mode: str | None = None
@@ -147,7 +140,7 @@ class ResultGrid:
         objective = self._stored.objective(filter_metric, filter_mode) if filter_mode else None
         rows = []
         for result in self._results:
-            if result.metrics:
+            if result._record["last"]:
                 best = best_row(result._rows(), *objective) if objective else None
                 row = {**_flat.flatten(best or result.metrics), "logdir": result.path}
                 row.pop("experiment_tag", None)

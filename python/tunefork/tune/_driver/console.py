@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tunefork.tune import _flat
-from tunefork.tune._result import AUTOMATIC_KEYS
+from tunefork.tune._result import AUTOMATIC_KEYS, last_row
 from tunefork.tune.result_grid import ResultGrid
 
 _STANDSTILL_S = 3.0
@@ -171,12 +171,12 @@ def _cell(value: Any) -> str:
 
 def _table(results: ResultGrid) -> str:
     """The best trials, or without an objective the first ones. Decodes nothing."""
-    records = [result._record for result in results if result._record["last"]]
+    records = [result._record for result in results]
     objectives = results._stored.spec["objectives"]
     if objectives:
 
         def rank(record: dict[str, Any]) -> tuple[bool, float]:
-            score = _flat.score(record["last"], objectives[0]["metric"], objectives[0]["mode"])
+            score = _flat.score(last_row(record), objectives[0]["metric"], objectives[0]["mode"])
             return score is None, -(score or 0)
 
         records.sort(key=rank)
@@ -184,12 +184,12 @@ def _table(results: ResultGrid) -> str:
     if not shown:
         return ""
     searched = list(dict.fromkeys(key for record in shown for key in record["searched"]))[:_TABLE_COLUMNS]
-    reported = _own_metrics(shown[0]["last"])
+    reported = [key for record in shown for key in _own_metrics(last_row(record))]
     metrics = list(dict.fromkeys([*(each["metric"] for each in objectives), *reported]))[:_TABLE_COLUMNS]
     columns = [*(f"config/{key}" for key in searched), "training_iteration", *metrics]
     lines = [["trial", "status", *map(_cell, searched), "iter", *map(_cell, metrics)]]
     for record in shown:
-        row = _readable(record["last"])
+        row = _readable(last_row(record))
         lines.append(
             [record["id"], record["status"], *(_cell(_flat.lookup(row, key, "")) for key in columns)]
         )

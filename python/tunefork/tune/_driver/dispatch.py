@@ -60,7 +60,7 @@ class Dispatcher:
         if spec["samples"] is not None:
             samples = spec["samples"]
             total = _native.total_trials(json.dumps(spec["search"]), json.dumps(spec["space"]), samples)
-        stop = (spec["stop"] or None) if self._hooks.stop is None else self._hooks.stop
+        stop = spec["stop"] if self._hooks.stop is None else self._hooks.stop
         self._watching.setup(stop=stop, num_samples=samples, total_num_samples=total)
 
     @property

@@ -19,6 +19,7 @@ from tunefork.tune._driver import policies, variants
 from tunefork.tune._driver.hooks import Hooks
 from tunefork.tune._driver.roster import Roster
 from tunefork.tune._result import Stored, local_path
+from tunefork.tune.result import DEFAULT_METRIC
 from tunefork.tune.result_grid import ResultGrid
 from tunefork.tune.schedulers import PopulationBasedTraining, PopulationBasedTrainingReplay
 from tunefork.tune.search import BasicVariantGenerator, Searcher, SobolSearch
@@ -93,7 +94,7 @@ def build(
     spec["hooks"] = hooks.questions()
     client["hooks"] = [*hooks.searchers(), *hooks.others()]
 
-    folder = os.path.join(local_path(run.storage_path or "~/ray_results"), spec["name"])
+    folder = os.path.join(local_path(str(run.storage_path)), spec["name"])
     options = {**client["options"], "fresh_folder": not run.name}
     return Plan(context, spec, folder, options, hooks, Roster(spec, context._session), searcher)
 
@@ -139,7 +140,7 @@ def _add_policies(
     spec["objectives"] = searched_for or fallback
     default = {"metric": tune.metric, "mode": tune.mode}
     if tune.mode and not tune.metric and not spec["objectives"]:
-        default["metric"] = policies.DEFAULT_METRIC
+        default["metric"] = DEFAULT_METRIC
     spec["client"]["objective"] = {key: value for key, value in default.items() if value}
 
     metrics = [

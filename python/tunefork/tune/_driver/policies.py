@@ -15,6 +15,7 @@ from tunefork.tune._driver.hooks import SCHEDULER_HOOKS
 from tunefork.tune._result import keys_hint
 from tunefork.tune.callback import Callback
 from tunefork.tune.logger import CSVLoggerCallback, JsonLoggerCallback
+from tunefork.tune.result import DEFAULT_METRIC
 from tunefork.tune.result_grid import ResultGrid
 from tunefork.tune.schedulers import FIFOScheduler, TrialScheduler, create_scheduler
 from tunefork.tune.schedulers.trial_scheduler import _BuiltinScheduler
@@ -28,9 +29,6 @@ from tunefork.tune.search import (
 from tunefork.tune.search._builtin import BuiltinSearcher
 from tunefork.tune.search.sample import Function
 from tunefork.tune.stopper import CombinedStopper, FunctionStopper, NoopStopper, Stopper
-
-DEFAULT_METRIC = "_metric"
-"""The key under which a bare number is reported."""
 
 Objective = dict[str, str]
 

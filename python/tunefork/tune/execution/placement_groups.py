@@ -62,6 +62,8 @@ def _tidy(bundle: Mapping[str, Any]) -> dict[str, float]:
         raise TypeError(f'resources must be a dict such as {{"cpu": 2}}, not {bundle!r}')
     asked = dict(bundle)
     asked.update(asked.pop("custom_resources", None) or {})
+    if asked.pop("object_store_memory", None):
+        _checks.warn("asking for object_store_memory has no effect: shared data needs no reservation")
     tidy = {}
     for key, value in asked.items():
         name = _NAMES.get(str(key).lower(), str(key))

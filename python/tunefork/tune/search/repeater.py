@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunefork.tune import _checks, _flat
+from tunefork.tune.result import DEFAULT_METRIC
 from tunefork.tune.search.searcher import Searcher, _Wrapper
 
 TRIAL_INDEX = "__trial_index__"
@@ -56,7 +57,7 @@ class Repeater(_Wrapper):
         if len(group.results) < self.repeat:
             return
         results = [each for each in group.results if each is not None]
-        metrics = self.metric if isinstance(self.metric, (list, tuple)) else [self.metric or "_metric"]
+        metrics = self.metric if isinstance(self.metric, (list, tuple)) else [self.metric or DEFAULT_METRIC]
         means = {metric: _mean(results, metric) for metric in metrics}
         self.searcher.on_trial_complete(group.first_id, result=means if results else None, error=not results)
 

@@ -284,7 +284,7 @@ def _takes_config(func: Callable[..., Any]) -> bool:
 
     if not accepts() and not accepts(None):
         raise ValueError(f"the function given to sample_from must take no argument or one, not {signature}")
-    return accepts(None) and (inspect.isfunction(func) or inspect.ismethod(func) or not accepts())
+    return accepts(None) and (inspect.isfunction(getattr(func, "__func__", func)) or not accepts())
 
 
 class _Attributes(dict[Any, Any]):
