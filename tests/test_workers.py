@@ -42,7 +42,7 @@ def test_a_worker_that_cannot_start_says_why(cluster, start_cluster, tmp_path):
     other = start_cluster()
     assert "token" in refusal(*state, TUNEFORK_TOKEN_FILE=other.env["TUNEFORK_TOKEN_FILE"])
     other.head.stop()
-    assert other.address in refusal(*state, "--end-without-head", "0.2", **other.env)
+    assert other.address in refusal(*state, "--end-without-head", "0.2s", **other.env)
     assert cluster.connected() == [running.name]
 
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use tokio::time::timeout;
 use tunefork_core::record::Batch;
 use tunefork_core::resources::Amount;
-use tunefork_core::time::Time;
+use tunefork_core::time::{Time, format_duration};
 use tunefork_core::view::{ExperimentView, Status, WorkerView};
 use tunefork_proto::{pieces, v1};
 
@@ -15,7 +15,7 @@ use crate::folder::state::State;
 use crate::folder::{layout, report};
 use crate::link::refusal;
 use crate::session::Session;
-use crate::text::{columns, duration, indent};
+use crate::text::{columns, indent};
 
 /// A feed that is silent for this long has been read up to the present.
 const SILENCE: Duration = Duration::from_millis(500);
@@ -31,7 +31,7 @@ fn worker_row(worker: &WorkerView, now: Time) -> Vec<String> {
     let custom = all.custom.iter().map(|(name, amount)| {
         format!("{name} {}/{amount}", free.custom.get(name).copied().unwrap_or_default())
     });
-    let leaves = worker.leaves_at.map(|at| format!("leaves in {}", duration((at - now).as_secs_f64())));
+    let leaves = worker.leaves_at.map(|at| format!("leaves in {}", format_duration(at - now)));
     vec![
         worker.name.clone(),
         worker.hostname.clone(),
@@ -40,12 +40,13 @@ fn worker_row(worker: &WorkerView, now: Time) -> Vec<String> {
         format!("{}/{}", free.cpu, all.cpu),
         format!("{}/{}", free.memory, all.memory),
         if all.gpus.is_empty() { "-".into() } else { format!("{}/{gpus}", free.gpu) },
+        worker.id.to_string(),
         custom.chain(leaves).collect::<Vec<_>>().join(", "),
     ]
 }
 
 fn experiment_lines(view: &ExperimentView) -> String {
-    let total = view.total_trials.map(|total| format!(" of {total}")).unwrap_or_default();
+    let total = view.total_trials.map(|total| format!("; {total} in all")).unwrap_or_default();
     let mut lines = vec![
         format!(
             "Experiment {} ({:.8}) of {}, priority {}",
@@ -70,15 +71,15 @@ pub fn describe(status: &Status) -> String {
         (!rows.is_empty()).then(|| columns(&[vec![head], rows].concat()))
     };
     let workers = status.workers.iter().map(|worker| worker_row(worker, now)).collect();
-    let head = ["WORKER", "HOST", "STATE", "TRIALS", "FREE CPU", "FREE MEMORY", "FREE GPU"];
+    let head = ["WORKER", "HOST", "STATE", "TRIALS", "FREE CPU", "FREE MEMORY", "FREE GPU", "ID"];
     let mut parts = vec![table(&head, workers).unwrap_or("No workers.".into())];
     parts.extend(status.experiments.iter().map(experiment_lines));
     parts.extend(status.experiments.is_empty().then(|| "No experiments.".into()));
 
     let types = status.machine_types.iter().map(|kind| {
-        let size = &kind.capacity;
+        let (size, cost) = (&kind.capacity, (kind.cost * 1e4).round() / 1e4);
         let figures: [&dyn ToString; 7] =
-            [&kind.name, &size.cpu, &size.memory, &size.gpus.len(), &kind.cost, &kind.min, &kind.max];
+            [&kind.name, &size.cpu, &size.memory, &size.gpus.len(), &cost, &kind.min, &kind.max];
         figures.map(ToString::to_string).into()
     });
     parts.extend(table(&["MACHINE TYPE", "CPU", "MEMORY", "GPU", "COST", "MIN", "MAX"], types.collect()));

@@ -16,15 +16,6 @@ pub(crate) fn columns(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// As in `4.2 s`, `3 min 10 s` or `2 h 5 min`.
-pub(crate) fn duration(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        0..60 => format!("{seconds:.1} s"),
-        whole @ 60..3600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3600, whole % 3600 / 60),
-    }
-}
-
 /// Indents every line but the first, and leaves out empty ones.
 pub(crate) fn indent(text: &str) -> String {
     text.lines().filter(|line| !line.trim().is_empty()).collect::<Vec<_>>().join("\n  ")

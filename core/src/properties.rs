@@ -1,4 +1,4 @@
-//! Seeded properties of the basic types: values, sizes, amounts and room.
+//! Seeded properties of the basic types: values, sizes, durations, amounts and room.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -6,6 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::document;
 use crate::resources::{Amount, Bundle, Bytes, Capacity, Gpu};
 use crate::room::Room;
+use crate::time::{format_duration, parse_duration, seconds};
 use crate::value::{Opaque, Payload, Value};
 
 fn value() -> impl Strategy<Value = Value> {
@@ -71,6 +72,12 @@ proptest! {
     }
 
     #[test]
+    fn a_duration_reads_back_as_it_is_shown(count in prop_oneof![3.0..4000.0, 4000.0..1e8]) {
+        let read = parse_duration(&format_duration(seconds(count))).unwrap();
+        prop_assert!((read.as_secs_f64() - count).abs() <= count / 50.0);
+    }
+
+    #[test]
     fn an_amount_survives_being_a_float(units in 0..1u64 << 40) {
         prop_assert_eq!(Amount::try_from(f64::from(Amount(units))), Ok(Amount(units)));
     }
@@ -83,10 +90,9 @@ proptest! {
     }
 
     #[test]
-    fn room_is_never_overbooked_and_all_of_it_comes_back(bundles in prop::collection::vec(bundle(), 0..20)) {
+    fn room_is_never_overbooked(bundles in prop::collection::vec(bundle(), 0..20)) {
         let gpus = (0..3).map(|id| Gpu { id: id.to_string(), memory: Bytes(1000) }).collect();
-        let whole = Room::new(&Capacity { cpu: Amount::whole(4), memory: Bytes(2000), gpus, ..Capacity::default() });
-        let mut room = whole.clone();
+        let mut room = Room::new(&Capacity { cpu: Amount::whole(4), memory: Bytes(2000), gpus, ..Capacity::default() });
         let grants: Vec<_> = bundles.iter().filter_map(|b| room.fit(b).ok().inspect(|grant| room.take(grant))).collect();
 
         prop_assert!(grants.iter().map(|grant| grant.bundle.cpu.0).sum::<u64>() <= 40_000);
@@ -96,8 +102,6 @@ proptest! {
             prop_assert!(users.clone().map(|grant| grant.share.0).sum::<u64>() <= 10_000);
             prop_assert!(users.map(|grant| grant.bundle.gpu_memory.0).sum::<u64>() <= 1000);
         }
-        grants.iter().for_each(|grant| room.give_back(grant));
-        prop_assert_eq!(room, whole);
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::resources::{Amount, Bytes};
+use crate::time::{format_duration, seconds};
 use crate::value::Value;
 
 /// Input that Tunefork turns down, with the cause, the figures and the next step.
@@ -71,10 +72,8 @@ impl fmt::Display for Wait {
             }
             Self::Room(shortage) => write!(f, "it {}", shortage.against("and the most that is free is")),
             Self::WallTime { expected_s, left_s } => {
-                write!(
-                    f,
-                    "it is expected to run for {expected_s:.0} s, and the worker with room leaves in {left_s:.0} s"
-                )
+                let [expected, left] = [expected_s, left_s].map(|count| format_duration(seconds(*count)));
+                write!(f, "it is expected to run for {expected}, and the worker with room leaves in {left}")
             }
             Self::Driver => f.write_str("the driver is working out its config"),
             Self::Scheduler(why) => f.write_str(why),

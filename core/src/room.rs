@@ -91,11 +91,19 @@ impl Room {
     }
 
     pub fn take(&mut self, grant: &Grant) {
-        self.shift(grant, -1);
-    }
-
-    pub fn give_back(&mut self, grant: &Grant) {
-        self.shift(grant, 1);
+        self.cpu -= signed(grant.bundle.cpu.0);
+        self.memory -= signed(grant.bundle.memory.0);
+        for &index in &grant.devices {
+            if let Some(device) = self.devices.get_mut(index) {
+                device.share -= signed(grant.share.0);
+                device.free_memory -= signed(grant.bundle.gpu_memory.0);
+            }
+        }
+        for (name, amount) in &grant.bundle.custom {
+            if let Some(free) = self.custom.get_mut(name) {
+                *free -= signed(amount.0);
+            }
+        }
     }
 
     /// How many copies of `bundle` fit, up to `most`; takes them.
@@ -120,22 +128,6 @@ impl Room {
             gpu: Amount(self.devices.iter().map(|device| unsigned(device.share)).sum()),
             gpu_memory: Bytes(self.devices.iter().map(device_memory).sum()),
             custom: self.custom.iter().map(|(name, free)| (name.clone(), Amount(unsigned(*free)))).collect(),
-        }
-    }
-
-    fn shift(&mut self, grant: &Grant, sign: i64) {
-        self.cpu += sign * signed(grant.bundle.cpu.0);
-        self.memory += sign * signed(grant.bundle.memory.0);
-        for &index in &grant.devices {
-            if let Some(device) = self.devices.get_mut(index) {
-                device.share += sign * signed(grant.share.0);
-                device.free_memory += sign * signed(grant.bundle.gpu_memory.0);
-            }
-        }
-        for (name, amount) in &grant.bundle.custom {
-            if let Some(free) = self.custom.get_mut(name) {
-                *free += sign * signed(amount.0);
-            }
         }
     }
 

@@ -11,7 +11,7 @@ use crate::resources::Bytes;
 use crate::value::Value;
 
 /// What is reserved for each byte that is expected.
-const MARGIN: f64 = 1.1;
+pub(crate) const MARGIN: f64 = 1.1;
 const MAX_SAMPLES: usize = 40;
 const MAX_GUESSES: usize = 16;
 /// A peak is forgotten after so many later ones, so that one freak does not size a long experiment for ever.
@@ -92,7 +92,7 @@ impl Sizer {
     }
 
     /// What to reserve for this config, margin included; `None` until something is known.
-    pub fn predict(&self, config: &Value, _searched: &[String]) -> Option<Bytes> {
+    pub fn predict(&self, config: &Value) -> Option<Bytes> {
         let model = self.model.as_ref();
         let guesses =
             self.guesses.iter().filter(|guess| guess.covers(config, model)).map(|guess| guess.bytes);

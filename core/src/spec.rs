@@ -142,6 +142,7 @@ pub struct Hooks {
 /// What a trial runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[allow(clippy::large_enum_variant, reason = "there is one for each experiment")]
 pub enum Program {
     Python(Python),
     Command(Command),

@@ -91,6 +91,18 @@ pub struct Machine {
 /// Where in the text, under which key, and what.
 struct Mistake(Range<usize>, String, String);
 
+/// Serde names Rust's types where people expect TOML's.
+fn in_plain_words(error: &str) -> String {
+    let words = [
+        ("expected f64", "expected a number, without quotes"),
+        ("expected u32", "expected a whole number from 0 up, without quotes"),
+        ("expected a map", "expected a table, as in [machines.NAME]"),
+        ("expected a sequence", "expected a list in square brackets"),
+        ("type: sequence", "type: list"),
+    ];
+    words.into_iter().fold(error.to_owned(), |text, (jargon, plain)| text.replace(jargon, plain))
+}
+
 impl Config {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let text = std::fs::read_to_string(path)
@@ -124,7 +136,7 @@ impl Config {
         let config: Self = toml::from_str(text).map_err(|mut error| {
             // Without its input, the error names the whole key in place of the line.
             error.set_input(None);
-            describe(error.span().unwrap_or_default(), &error.to_string())
+            describe(error.span().unwrap_or_default(), &in_plain_words(&error.to_string()))
         })?;
         config.check().map_err(|Mistake(span, key, what)| describe(span, &format!("`{key}` {what}")))?;
         Ok(config)

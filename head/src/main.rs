@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tunefork_core::cluster::Settings;
@@ -66,7 +67,11 @@ struct Flags {
 #[tokio::main(worker_threads = 4)]
 async fn main() {
     let flags = Flags::parse();
-    tracing_subscriber::fmt().with_max_level(flags.log).with_target(false).with_writer(std::io::stderr).init();
+    tracing_subscriber::fmt()
+        .with_max_level(flags.log)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .init();
     if flags.end_with_stdin {
         std::thread::spawn(|| {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
@@ -86,7 +91,17 @@ fn exit(status: i32) -> ! {
 
 async fn serve(flags: Flags) -> anyhow::Result<()> {
     let config = flags.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-    anyhow::ensure!(flags.worker_timeout >= 3.0, "--worker-timeout must be at least 3: idle workers speak every 2 s");
+    anyhow::ensure!(
+        flags.worker_timeout >= 3.0,
+        "--worker-timeout must be at least 3: idle workers speak every 2 s"
+    );
+    anyhow::ensure!(
+        flags.driver_timeout >= 1.0,
+        "--driver-timeout must be at least 1: a driver needs time to connect"
+    );
+    // Each worker holds two connections, and with the usual 1,024 descriptors used up the database could not write.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
     let _lock = lock_folder(&flags.state)?;
     let state = std::path::absolute(&flags.state)?;
     let identity = Identity::open(&state, flags.cert.as_deref().zip(flags.key.as_deref()))?;

@@ -45,6 +45,9 @@ pub async fn hold(connection: Connection, agent: &Agent, patience: Option<Durati
         let mut was_heard = false;
         let Err(status) = converse(&connection, agent, &mut was_heard).await else { return Ok(()) };
         let why = status.message();
+        if status.code() == Code::AlreadyExists {
+            bail!("{why}");
+        }
         if matches!(status.code(), Code::Unauthenticated | Code::InvalidArgument | Code::Unimplemented) {
             bail!(
                 "the head at {address} has turned this worker down: {why}\n\n\

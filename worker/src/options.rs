@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use tunefork_core::resources::{Amount, Bytes, Gpu};
+use tunefork_core::time::parse_duration;
 use tunefork_proto::access::Address;
 
 /// Runs trials for a Tunefork head. What is left out is detected; what is given is believed.
@@ -42,7 +43,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME")]
     pub machine: Option<String>,
     /// How long this worker has, such as 2h or 1h30m [default: the rest of its Slurm job]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub wall_time: Option<Duration>,
     /// Disk space for data that no running experiment uses
     #[arg(long, value_name = "SIZE", default_value = "10GiB")]
@@ -54,7 +55,7 @@ pub struct Options {
     #[arg(long)]
     pub end_with_stdin: bool,
     /// Exit when the head has been out of reach for this long [default: 10s at the start, later never]
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub end_without_head: Option<Duration>,
 }
 
@@ -95,31 +96,9 @@ fn resource(text: &str) -> Result<(String, Amount), String> {
     }
 }
 
-/// `90s`, `1h 30m`, `2 days`, `01:30:00`, or a bare number of seconds.
-fn duration(text: &str) -> Result<Duration, String> {
-    let text = text.trim().to_lowercase();
-    let seconds = text.parse().ok().or_else(|| {
-        let span: jiff::Span = text.parse().ok()?;
-        span.total((jiff::Unit::Second, jiff::SpanRelativeTo::days_are_24_hours())).ok()
-    });
-    let seconds = seconds.filter(|seconds| (0.0..1e9).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "write it as in `90s`, `1h30m` or `01:30:00`".into())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn durations_are_read_as_people_write_them() {
-        for text in ["5400", "90m", "1h30m", " 1H 30M ", "1.5h", "01:30:00", "90 minutes"] {
-            assert_eq!(duration(text), Ok(Duration::from_secs(5400)), "{text}");
-        }
-        assert_eq!(duration("2d"), Ok(Duration::from_secs(172_800)));
-        for text in ["", "soon", "-5", "nan", "1e30"] {
-            assert!(duration(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn gpus_may_come_with_their_memory() {

@@ -4,10 +4,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use tunefork_core::resources::{Amount, Bytes};
+use tunefork_core::time::parse_duration;
 use tunefork_core::value::Value;
 
 use crate::error::{Error, Result};
@@ -193,17 +193,8 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// As in `90s`, `1h 30m`, `2 days`, or Slurm's `12:00:00` and `1-12:00:00`.
     pub fn duration(&self) -> Result<Duration> {
-        let text = self.value.as_str().unwrap_or(self.written()).trim().to_lowercase();
-        let text = match text.split_once('-') {
-            Some((days, clock)) if clock.contains(':') => format!("{days}d {clock}"),
-            _ => text,
-        };
-        let span =
-            text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        let length = span.and_then(Duration::try_from).ok().filter(|length| !length.is_zero());
-        length.ok_or_else(|| {
+        parse_duration(self.value.as_str().unwrap_or(self.written())).map_err(|_| {
             self.expected("a length of time with its unit, as in \"90s\", \"1h 30m\" or \"12:00:00\"")
         })
     }

@@ -7,12 +7,13 @@ use tunefork_core::attempt::ITERATION;
 use tunefork_core::reason::{End, Ending};
 use tunefork_core::resources::{Bytes, Usage};
 use tunefork_core::spec::{Mode, Objective};
+use tunefork_core::time::{format_duration, seconds};
 use tunefork_core::value::Value;
 
 use super::layout;
 use super::state::{Member, State};
 use super::view::Status;
-use crate::text::{columns, duration, indent, shorten};
+use crate::text::{columns, indent, shorten};
 
 /// The summary names this many different errors.
 const ERRORS_SHOWN: usize = 5;
@@ -135,7 +136,7 @@ pub(crate) fn summary(state: &State, root: Option<&Path>) -> String {
         Some(ending) if ending.is_restorable() => "broke off",
         Some(_) => "ended",
     };
-    let (name, took) = (&state.spec.name, duration(elapsed_s(state)));
+    let (name, took) = (&state.spec.name, format_duration(seconds(elapsed_s(state))));
     let mut lines = vec![format!("Experiment {name} {verb} after {took}: {}", indent(&ending_text(state)))];
     lines.push(format!("Trials: {}", state.progress));
     best_lines(state, root, &mut lines);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::time::Time;
+use crate::time::{Time, format_duration};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -47,19 +47,10 @@ impl Backoff {
         let error = self.error.as_ref()?;
         let times = if self.failures == 1 { "once".to_owned() } else { format!("{} times", self.failures) };
         let next = if self.is_paused(now) {
-            format!(", next try in {}", span(self.until - now))
+            format!(", next try in {}", format_duration(self.until - now))
         } else {
             String::new()
         };
         Some(format!("{what} failed {times}{next}: {error}"))
-    }
-}
-
-/// A length of time as people say it.
-pub(super) fn span(length: Duration) -> String {
-    match length.as_secs_f64() {
-        seconds if seconds < 120.0 => format!("{} s", seconds.ceil()),
-        seconds if seconds < 7200.0 => format!("{:.0} min", seconds / 60.0),
-        seconds => format!("{} h", (seconds / 360.0).round() / 10.0),
     }
 }

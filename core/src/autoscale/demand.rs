@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::backoff::span;
 use super::machine::{Machine, Phase, Record};
 use super::packing::{Backlog, Load, Purchase, outlasts, suits, wastes_gpus};
 use super::scaler::{Autoscaler, Crew, Kind};
 use super::{Action, Demand, Life, MachineType, Terms};
 use crate::resources::{Amount, Bundle};
 use crate::room::Room;
-use crate::time::{Time, seconds};
+use crate::time::{Time, format_duration, seconds};
 use crate::view::WorkerView;
 use crate::worker::Drain;
 
@@ -182,7 +181,7 @@ impl Autoscaler {
         let why = match (Room::new(&machine_type.capacity).fit(&demand.bundle), machine_type.wall_time_s) {
             (Err(shortage), _) => format!("a trial {}", shortage.against("and it has")),
             (_, Some(lives)) if outlasts(demand, Some(lives)) => {
-                format!("a trial is expected to outlast its wall time of {}", span(seconds(lives)))
+                format!("a trial is expected to outlast its wall time of {}", format_duration(seconds(lives)))
             }
             _ if wastes_gpus(machine_type, demand, &types) => "its GPUs would go unused".to_owned(),
             _ => self.quota(kind, now).err()?,
@@ -273,6 +272,6 @@ fn idle_reason(worker: &WorkerView, is_spent: bool, fitting: &[&Demand], idle_fo
     match shortage {
         _ if is_spent => "it has too little wall time left for the waiting trials".to_owned(),
         Some(shortage) => format!("a waiting trial {}", shortage.against("and its worker offers only")),
-        None => format!("it has had no trial for {}", span(idle_for)),
+        None => format!("it has had no trial for {}", format_duration(idle_for)),
     }
 }

@@ -3,11 +3,10 @@
 
 use std::time::Duration;
 
-use super::backoff::span;
 use super::machine::{Machine, Phase, Sighting};
 use super::scaler::{Autoscaler, Crew, Kind, LONGEST_RETRY_PAUSE};
 use super::{Action, Life, Step};
-use crate::time::{Time, seconds};
+use crate::time::{Time, format_duration, seconds};
 use crate::view::WorkerView;
 use crate::worker::Drain;
 
@@ -116,11 +115,17 @@ impl Follower<'_> {
         let on_its_way = self.machine.is_on_its_way();
         if on_its_way && life == Life::Queued {
             if now - self.machine.since >= queue_timeout {
-                self.give_up(format!("{name} was still queued after {}{aside}", span(queue_timeout)), true);
+                self.give_up(
+                    format!("{name} was still queued after {}{aside}", format_duration(queue_timeout)),
+                    true,
+                );
             }
         } else if now - self.machine.accounted_for >= join_timeout {
             let what = if on_its_way { "did not join within" } else { "has been away for" };
-            self.give_up(format!("the worker of {name} {what} {}{aside}", span(join_timeout)), on_its_way);
+            self.give_up(
+                format!("the worker of {name} {what} {}{aside}", format_duration(join_timeout)),
+                on_its_way,
+            );
         }
     }
 

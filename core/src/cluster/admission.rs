@@ -109,7 +109,12 @@ impl Experiment {
             if !(ahead || (population && self.trials.len() < MAX_POPULATION)) {
                 return;
             }
+            let errored = self.index.errored;
             self.ask(ledger);
+            // If all trials fail as they are created, an endless search would never let go.
+            if self.index.errored > errored {
+                return;
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use crate::driver::Judgement;
 use crate::ids::{AttemptId, TrialNo, WorkerId};
 use crate::reason::{End, Ending, Failure};
 use crate::record::{Entry, Phase, Rank, TrialState};
-use crate::resources::{Amount, Bytes, Usage};
+use crate::resources::{Amount, Bundle, Bytes, Usage};
 use crate::room::Room;
 use crate::worker::Order;
 
@@ -159,14 +159,17 @@ impl Experiment {
     fn outgrew(&mut self, number: TrialNo, rank: &Rank, usage: &Usage, alone: bool, ledger: &mut Ledger) {
         let record = &self.trials[&number].record;
         let (seen, reserved) = (usage.peak_memory, rank.grant.bundle.memory);
-        let largest = ledger.largest(&record.request[0]).map_or(reserved, |(memory, _)| memory);
-        let on_largest =
-            ledger.workers.get(&rank.worker).is_some_and(|w| w.record.offer.capacity.memory >= largest);
-        if reserved >= largest || (alone && on_largest && seen >= largest.scaled(NEARLY_ALL)) {
+        let asked = Bundle { memory: record.request[0].memory, ..rank.grant.bundle.clone() };
+        let most = ledger.largest(&asked, &self.unfit);
+        let (largest, at_hand) = most.map_or((reserved, reserved), |most| (most.memory, most.at_hand));
+        let had = ledger.workers.get(&rank.worker).map_or(Bytes::ZERO, |w| w.record.offer.capacity.memory);
+        let has_had = |all: Bytes| reserved >= all || (alone && had >= all && seen >= all.scaled(NEARLY_ALL));
+        if has_had(largest) {
             let end = End::Outgrew { seen: record.usage.peak_memory, largest };
             return self.end_trial(number, end, Phase::Killing, ledger);
         }
-        let next = seen.max(reserved).scaled(2.0).min(largest);
+        // It waits for a machine that is away only once those at hand have proved too small.
+        let next = seen.max(reserved).scaled(2.0).min(if has_had(at_hand) { largest } else { at_hand });
         let text = format!(
             "trial {} was ended for memory at {seen}, and goes on with {next} reserved; that does not count as a \
              failure, and its siblings reserve more too",

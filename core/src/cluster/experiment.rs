@@ -312,6 +312,20 @@ impl Experiment {
         }
     }
 
+    /// Takes the time since the head went away off the clocks of running trials, which may have returned or stood
+    /// at a gate meanwhile. If it is not known when that was, each trial's last result stands in for it.
+    pub fn excuse_outage(&mut self, began: Option<Time>, now: Time) {
+        for number in self.index.active.clone() {
+            let began = began.or(self.trials[&number].last.as_ref().map(|last| last.at)).unwrap_or_default();
+            self.edit(number, |record| {
+                if let Some(attempt) = record.attempt.as_mut().filter(|a| a.phase == Phase::Running) {
+                    attempt.earlier_s += (began.min(now) - attempt.since).as_secs_f64();
+                    attempt.since = now;
+                }
+            });
+        }
+    }
+
     pub fn check_clocks(&mut self, driver_timeout: Duration, ledger: &mut Ledger) {
         let now = ledger.now;
         let spent_s = self.record.earlier_s + (now - self.record.started).as_secs_f64();

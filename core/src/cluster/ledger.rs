@@ -241,8 +241,13 @@ impl Ledger {
         }
     }
 
-    pub fn take_changes(&mut self) -> (Vec<(WorkerId, Option<WorkerRecord>)>, Vec<(WorkerId, Order)>) {
+    /// The workers whose records have changed; with `None`, one that is forgotten.
+    pub fn take_records(&mut self) -> Vec<(WorkerId, Option<WorkerRecord>)> {
         let record = |id| (id, self.workers.get(&id).map(|worker| worker.record.clone()));
-        (take(&mut self.unsaved).into_iter().map(record).collect(), take(&mut self.orders))
+        take(&mut self.unsaved).into_iter().map(record).collect()
+    }
+
+    pub fn take_orders(&mut self) -> Vec<(WorkerId, Order)> {
+        take(&mut self.orders)
     }
 }

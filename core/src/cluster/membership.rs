@@ -85,7 +85,7 @@ impl Cluster {
 
     /// Drains the worker with this name or id, or undoes that.
     pub fn drain(&mut self, worker: &str, drain: Drain, now: Time) -> Result<(), Invalid> {
-        self.ledger.now = now;
+        self.set_time(now);
         let id = self.named(worker)?;
         self.ledger.amend(id, |record| record.draining = drain != Drain::Undo);
         if drain == Drain::Now {

@@ -143,7 +143,7 @@ impl Cluster {
 
     /// Starts a run, and fences any other run of the same experiment.
     pub fn submit(&mut self, submission: Submission, now: Time) -> Result<(), Invalid> {
-        self.ledger.now = now;
+        self.set_time(now);
         let experiment = Experiment::start(submission, &mut self.ledger)?;
         if let Some(fenced) = self.experiments.insert(experiment.run().experiment, experiment) {
             self.ledger.forget_run(fenced.run());
@@ -152,7 +152,7 @@ impl Cluster {
     }
 
     pub fn apply(&mut self, event: Event, now: Time) {
-        self.ledger.now = now;
+        self.set_time(now);
         match event {
             Event::Joined(hello) => self.joined(*hello),
             Event::Updates(worker, updates) => {
@@ -180,7 +180,7 @@ impl Cluster {
 
     /// Acts on time-outs, places what can be placed, and hands over all that has changed.
     pub fn ready(&mut self, now: Time) -> Ready {
-        self.ledger.now = now;
+        self.set_time(now);
         if now >= self.deadline() {
             self.tick(now);
         }
@@ -198,15 +198,23 @@ impl Cluster {
             }
             !finished
         });
-        (ready.workers, ready.orders) = self.ledger.take_changes();
+        (ready.workers, ready.orders) = (self.ledger.take_records(), self.ledger.take_orders());
         ready
     }
 
-    fn tick(&mut self, now: Time) {
-        if now - self.ticked > STANDSTILL {
+    /// Nobody is blamed for the time that the head itself stood still.
+    fn set_time(&mut self, now: Time) {
+        let before = std::mem::replace(&mut self.ledger.now, now);
+        if now - before > STANDSTILL {
             self.ledger.workers.values_mut().for_each(|worker| worker.heard = now);
-            self.experiments.values_mut().for_each(|experiment| experiment.driver_seen = now);
+            for experiment in self.experiments.values_mut() {
+                experiment.driver_seen = now;
+                experiment.excuse_outage(Some(before), now);
+            }
         }
+    }
+
+    fn tick(&mut self, now: Time) {
         self.ticked = now;
         self.expire_workers();
         for experiment in self.experiments.values_mut() {

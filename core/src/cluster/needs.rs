@@ -3,12 +3,12 @@
 
 use std::collections::VecDeque;
 
-use super::ledger::Ledger;
+use super::search_room::Largest;
 use crate::reason::End;
 use crate::record::{TrialRecord, TrialState};
 use crate::resources::{Amount, Bundle, Bytes};
 use crate::room::Room;
-use crate::sizing::Sizer;
+use crate::sizing::{MARGIN, Sizer};
 use crate::spec::{Program, Spec};
 
 /// Every trial reserves something, so that none slips in beside one that needs the whole machine.
@@ -27,6 +27,8 @@ pub(super) struct Needs {
     /// The request and the peak of the trial that passed its request by most, and whether any was ended for it.
     worst: Option<(Bundle, Bytes)>,
     outgrown: bool,
+    /// A trial needed more than any machine has.
+    too_large: bool,
 }
 
 impl Needs {
@@ -39,6 +41,7 @@ impl Needs {
         let TrialRecord { config, searched, usage, floor, .. } = trial;
         self.saw(usage.peak_memory);
         self.outgrown |= floor.memory > Bytes::ZERO;
+        self.too_large |= matches!(trial.end(), Some(End::Outgrew { .. }));
         let gone = trial.attempt.is_none() || matches!(trial.state, TrialState::Ended(_));
         let completed =
             gone && trial.end().is_some_and(|end| !end.is_error() && !matches!(end, End::Experiment(_)));
@@ -66,21 +69,30 @@ impl Needs {
 
     /// What to reserve for `trial`, or for one that does not exist yet. What was asked for is never cut; what was
     /// learned is capped at the largest machine.
-    pub fn bundle(&self, asked: &Bundle, trial: Option<&TrialRecord>, ledger: &Ledger) -> Bundle {
-        let predict = |sizer: &Sizer| trial.and_then(|trial| sizer.predict(&trial.config, &trial.searched));
+    pub fn bundle(
+        &self,
+        asked: &Bundle,
+        trial: Option<&TrialRecord>,
+        largest: impl Fn(&Bundle) -> Option<Largest>,
+    ) -> Bundle {
+        let predict = |sizer: &Sizer| trial.and_then(|trial| sizer.predict(&trial.config));
         let floor = trial.map(|trial| trial.floor.clone()).unwrap_or_default();
-        let (most_memory, largest_device) = ledger.largest(asked).unwrap_or((Bytes(u64::MAX), Bytes::ZERO));
+        let unknown = Largest { memory: Bytes(u64::MAX), at_hand: Bytes::ZERO, device: Bytes::ZERO };
+        let mut most = largest(asked).unwrap_or(unknown);
         let mut bundle = asked.clone();
         if asked.gpu > Amount::ZERO || asked.gpu_memory > Bytes::ZERO {
             let learned = predict(&self.gpu_memory).unwrap_or_default().max(floor.gpu_memory);
-            bundle.gpu_memory = asked.gpu_memory.max(learned.min(Room::usable(largest_device)));
+            bundle.gpu_memory = asked.gpu_memory.max(learned.min(Room::usable(most.device)));
             bundle.gpu = asked.gpu.max(floor.gpu);
+            // The machine with the largest device may not be the one with the most memory.
+            most = largest(&bundle).unwrap_or(most);
         }
-        // The machine with the largest device may not be the one with the most memory.
-        let most_memory =
-            if bundle == *asked { most_memory } else { ledger.largest(&bundle).map_or(most_memory, |l| l.0) };
-        let learned = predict(&self.memory).unwrap_or(self.seen).max(floor.memory).max(LEAST_MEMORY);
-        bundle.memory = asked.memory.max(learned.min(most_memory));
+        let mut expected = predict(&self.memory).unwrap_or(self.seen);
+        // A margin is no reason to wait for a machine that is away.
+        if expected <= most.at_hand.scaled(MARGIN) {
+            expected = expected.min(most.at_hand);
+        }
+        bundle.memory = asked.memory.max(expected.max(floor.memory).max(LEAST_MEMORY).min(most.memory));
         bundle
     }
 
@@ -102,8 +114,9 @@ impl Needs {
         };
         let asked =
             if asked.memory == Bytes::ZERO { "no".to_owned() } else { format!("{} of", asked.memory) };
+        let those = if self.too_large { " those that fit" } else { "" };
         Some(format!(
-            "trials asked for {asked} memory and used up to {peak}\n\nhint: next time ask for it: {line}"
+            "trials asked for {asked} memory and{those} used up to {peak}\n\nhint: next time ask for it: {line}"
         ))
     }
 }

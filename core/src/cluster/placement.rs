@@ -40,6 +40,8 @@ struct Cursor {
     blocked: Option<Wait>,
     /// A queued trial will get a slot without the scheduler's help.
     hopeful: bool,
+    /// No parked trial is moved to another worker: none has room, or a trial may be on its way there.
+    settled: bool,
     share: f64,
 }
 
@@ -137,7 +139,7 @@ impl Experiment {
         let record = trial.map(|number| &self.trials[&number].record);
         let asked = &record.map_or(&self.spec.request, |record| &record.request)[0];
         Wanted {
-            bundle: self.needs.bundle(asked, record, ledger),
+            bundle: self.needs.bundle(asked, record, |bundle| ledger.largest(bundle, &self.unfit)),
             expected_s: self.needs.expected_s(record),
             checkpoints: self.checkpoints.in_use && !self.record.ignores_checkpoints,
             unfit: &self.unfit,
@@ -166,7 +168,10 @@ impl Experiment {
         let number = key.1;
         let step = match (self.trials[&number].phase(), cursor.blocked.clone()) {
             (Some(Phase::Parked), _) => self.place_parked(number, cursor, ledger),
-            (Some(_), _) => self.await_exit(number, ledger),
+            (Some(_), _) => {
+                cursor.settled = true;
+                self.await_exit(number, ledger)
+            }
             (None, None) => self.place_new(number, cursor, ledger),
             (None, Some(why)) => self.wait(number, why),
         };
@@ -177,7 +182,7 @@ impl Experiment {
     /// A slot that is free while a searcher or the driver works out the next trial is kept for it.
     fn claim_for_newcomer(&mut self, cursor: &mut Cursor, ledger: &mut Ledger) {
         let to_ask = self.index.fresh.is_empty() && self.admissible() > 0;
-        if cursor.blocked.is_some() || !(to_ask || !self.index.preparing.is_empty()) {
+        if cursor.blocked.is_some() || (!to_ask && self.index.preparing.is_empty()) {
             return;
         }
         let (worker, grant, is_free) = match ledger.find(&self.wanted(None, ledger)) {
@@ -212,6 +217,9 @@ impl Experiment {
         let free = if holds_out { worker.room_with(|_, _| true).free_cpu() } else { worker.room.free_cpu() };
         if free < cpu {
             ledger.claim(id, cpus);
+            if self.should_move(number, id, cursor, ledger) {
+                self.close(number, Phase::Killing, ledger);
+            }
             return self.wait(number, Wait::Room(Shortage::Cpu { wanted: cpu, free }));
         }
         if self.becomes_clone(number, ledger) {
@@ -229,6 +237,26 @@ impl Experiment {
         ledger.set_activity(id, self.attempt_id(number), Activity::Running);
         self.let_continue(number, ledger);
         Step::Took(cpus.bundle)
+    }
+
+    /// Whether a parked trial should leave its busy worker for an idle one, such as one that has just joined. That
+    /// repeats its set-up, so it must lose no step, and leave the two workers more even, which cannot go on for ever.
+    fn should_move(&self, number: TrialNo, from: WorkerId, cursor: &mut Cursor, ledger: &Ledger) -> bool {
+        let has_saved = self.trials[&number].last.as_ref().is_some_and(|last| last.checkpoint.is_some());
+        let has_new_trials = !self.index.fresh.is_empty() || self.admissible() > 0;
+        if cursor.settled || has_new_trials || !has_saved || !self.is_resumable(number) {
+            return false;
+        }
+        let Found::Now(to, _) = ledger.find(&self.wanted(Some(number), ledger)) else {
+            cursor.settled = true;
+            return false;
+        };
+        let crowding = |id: WorkerId, more: f64| {
+            let worker = &ledger.workers[&id];
+            (worker.holdings.len() as f64 + more) / f64::from(worker.record.offer.capacity.cpu)
+        };
+        cursor.settled = crowding(to, 1.0) < crowding(from, 0.0);
+        cursor.settled
     }
 
     fn place_new(&mut self, number: TrialNo, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
@@ -275,7 +303,9 @@ impl Experiment {
         let first_join = ledger.workers.values().map(|worker| worker.record.joined).min();
         let joining =
             first_join.is_some_and(|first| first > self.record.started && ledger.now - first < JOINING);
-        let Some(shortage) = ledger.never_fits(&request[0]).filter(|_| !joining) else { return false };
+        let Some(shortage) = ledger.never_fits(&request[0], &self.unfit).filter(|_| !joining) else {
+            return false;
+        };
         if *request == self.spec.request {
             self.end(Ending::Unrunnable(End::NeverFits(shortage).to_string()), ledger);
         } else {

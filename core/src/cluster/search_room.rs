@@ -31,6 +31,16 @@ pub(super) enum Found {
     Elsewhere(Wait),
 }
 
+/// The most memory of the machines that can hold a bundle.
+#[derive(Clone, Copy)]
+pub(super) struct Largest {
+    pub memory: Bytes,
+    /// Without those that are away or draining.
+    pub at_hand: Bytes,
+    /// On one GPU.
+    pub device: Bytes,
+}
+
 impl Ledger {
     pub fn find(&self, wanted: &Wanted<'_>) -> Found {
         let bundle = &wanted.bundle;
@@ -76,15 +86,17 @@ impl Ledger {
             .then_some(Wait::WallTime { expected_s, left_s })
     }
 
-    /// Every machine that is present, away or possible.
-    fn capacities(&self) -> impl Iterator<Item = &Capacity> {
-        let possible = self.machine_types.iter().filter(|kind| kind.max > 0).map(|kind| &kind.capacity);
-        self.workers.values().map(|worker| &worker.record.offer.capacity).chain(possible)
+    /// Every machine that is present, away or possible, and can load the program; and whether it is at hand.
+    fn machines(&self, unfit: &BTreeSet<WorkerId>) -> impl Iterator<Item = (&Capacity, bool)> {
+        let possible =
+            self.machine_types.iter().filter(|kind| kind.max > 0).map(|kind| (&kind.capacity, true));
+        let known = self.workers.iter().filter(|(id, _)| !unfit.contains(id));
+        known.map(|(_, worker)| (&worker.record.offer.capacity, worker.is_open())).chain(possible)
     }
 
     /// What keeps `bundle` off even the machine that comes closest. `None` if one fits, or none is known.
-    pub fn never_fits(&self, bundle: &Bundle) -> Option<Shortage> {
-        let shortages = self.capacities().map(|capacity| Room::new(capacity).fit(bundle).err());
+    pub fn never_fits(&self, bundle: &Bundle, unfit: &BTreeSet<WorkerId>) -> Option<Shortage> {
+        let shortages = self.machines(unfit).map(|(capacity, _)| Room::new(capacity).fit(bundle).err());
         // `Room::fit` names the first short resource in this order, so a later one means a closer machine.
         shortages.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|shortage| match shortage {
             Shortage::Gpu { free, .. } => (0, free.0),
@@ -95,14 +107,19 @@ impl Ledger {
         })
     }
 
-    /// The most memory, and the most memory on one device, of the machines that can hold `bundle`.
-    pub fn largest(&self, bundle: &Bundle) -> Option<(Bytes, Bytes)> {
-        let device =
-            |capacity: &Capacity| capacity.gpus.iter().map(|gpu| gpu.memory).max().unwrap_or_default();
-        let fitting = self.capacities().filter(|capacity| Room::new(capacity).fit(bundle).is_ok());
-        fitting
-            .map(|capacity| (capacity.memory, device(capacity)))
-            .reduce(|a, b| (a.0.max(b.0), a.1.max(b.1)))
+    /// `None` if no machine can hold `bundle`.
+    pub fn largest(&self, bundle: &Bundle, unfit: &BTreeSet<WorkerId>) -> Option<Largest> {
+        let fitting = self.machines(unfit).filter(|(capacity, _)| Room::new(capacity).fit(bundle).is_ok());
+        let sizes = fitting.map(|(capacity, at_hand)| Largest {
+            memory: capacity.memory,
+            at_hand: if at_hand { capacity.memory } else { Bytes::ZERO },
+            device: capacity.gpus.iter().map(|gpu| gpu.memory).max().unwrap_or_default(),
+        });
+        sizes.reduce(|a, b| Largest {
+            memory: a.memory.max(b.memory),
+            at_hand: a.at_hand.max(b.at_hand),
+            device: a.device.max(b.device),
+        })
     }
 }
 

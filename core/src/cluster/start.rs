@@ -123,6 +123,7 @@ impl Experiment {
             }
             experiment.account_parked(number, ledger);
         }
+        experiment.excuse_outage(None, ledger.now);
         experiment.ask_again(ledger);
         Ok(experiment)
     }

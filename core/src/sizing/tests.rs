@@ -55,7 +55,7 @@ fn outgrow(sizer: &mut Sizer, config: Config, mib: u64) {
 }
 
 fn predict(sizer: &Sizer, config: Config) -> f64 {
-    sizer.predict(&config.value(), &searched()).unwrap().0 as f64 / MIB
+    sizer.predict(&config.value()).unwrap().0 as f64 / MIB
 }
 
 #[track_caller]
@@ -91,7 +91,7 @@ fn assert_learns(trials: usize, law: impl Fn(Config) -> f64 + Copy) {
 fn nothing_is_predicted_until_a_peak_was_measured() {
     let mut sizer = Sizer::default();
     complete(&mut sizer, BASE, 0.0);
-    assert_eq!(sizer.predict(&BASE.value(), &searched()), None);
+    assert_eq!(sizer.predict(&BASE.value()), None);
 }
 
 #[test]
@@ -241,7 +241,7 @@ proptest! {
             sizer.completed(&config(values), &keys, Bytes(size << shift));
         }
         for (values, shift, size) in &trials {
-            prop_assert!(sizer.predict(&config(values), &keys) >= Some(Bytes(size << shift)));
+            prop_assert!(sizer.predict(&config(values)) >= Some(Bytes(size << shift)));
         }
     }
 }

@@ -66,6 +66,8 @@ fn a_mistake_names_its_line_and_key() {
         (SMALL.replace("small", "'$(reboot)'"), 3, "machines", "is no name"),
         (with("min = 4"), 8, "machines.small.min", "above `max`"),
         (with("cost = nan"), 8, "machines.small.cost", "from 0 up"),
+        (with("min = -1"), 8, "machines.small.min", "a whole number from 0 up"),
+        (with("cost = '2'"), 8, "machines.small.cost", "without quotes"),
         (with("wall_time = 120"), 8, "machines.small.wall_time", "1h 30m"),
         (with("wall_time = '1:30'"), 8, "machines.small.wall_time", "12:00:00"),
         (with("gpu_memory = '16G'"), 8, "machines.small.gpu_memory", "needs `gpus`"),

@@ -5,9 +5,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
 use serde::Deserialize;
 use tunefork_core::resources::Bytes;
+use tunefork_core::time::parse_duration;
 
 /// Anything that is written as text.
 #[derive(Clone, Debug, Deserialize)]
@@ -61,7 +61,7 @@ impl TryFrom<Bytes> for Size {
     }
 }
 
-/// A length of time: `90s`, `1h 30m`, `2 days`, or as in Slurm `12:00:00` and `1-12:00:00`.
+/// A length of time.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Length(pub Duration);
@@ -70,20 +70,7 @@ impl TryFrom<toml::Value> for Length {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        let text = value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_lowercase());
-        let spelled_out = match text.split_once('-') {
-            Some((days, clock)) if clock.contains(':') => format!("{days}d {clock}"),
-            _ => text.clone(),
-        };
-        let span = spelled_out
-            .parse::<Span>()
-            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-        match span.and_then(Duration::try_from) {
-            Ok(length) if !length.is_zero() => Ok(Self(length)),
-            _ => Err(format!(
-                "`{text}` is no length of time above zero: write it as in \"90s\", \"1h 30m\" or \"12:00:00\""
-            )),
-        }
+        parse_duration(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).map(Self)
     }
 }
 

@@ -61,7 +61,7 @@ async fn welcome(
     hello: Hello,
     sender: mpsc::UnboundedSender<Result<ToWorker, Status>>,
 ) -> Link {
-    let (offer, link) = (&hello.offer, Link { worker: hello.offer.id, sender });
+    let (offer, link) = (&hello.offer, Link { worker: hello.offer.id, boot: hello.offer.boot, sender });
     let (cpu, memory, gpus) = (offer.capacity.cpu, offer.capacity.memory, offer.capacity.gpus.len());
     tracing::info!(worker = %offer.id, name = ?offer.name, %cpu, %memory, gpus, "worker joined");
     let opened = link.clone();

@@ -15,6 +15,8 @@ use tunefork_proto::{pieces, v1};
 #[derive(Clone)]
 pub struct Link {
     pub worker: WorkerId,
+    /// Tells the worker's process from another with the same id.
+    pub boot: u64,
     pub sender: UnboundedSender<Result<v1::ToWorker, Status>>,
 }
 
@@ -26,8 +28,16 @@ pub struct Links {
 }
 
 impl Links {
-    /// Takes the place of the worker's earlier stream.
+    /// Takes the place of the worker's earlier stream. If another process opened that and is still alive, it is
+    /// turned away for good, or the two would displace each other for ever.
     pub fn open(&mut self, link: Link) {
+        if let Some(earlier) = self.open.get(&link.worker).filter(|earlier| earlier.boot != link.boot) {
+            let _ = earlier.sender.send(Err(Status::already_exists(format!(
+                "another worker has joined with this one's id, {}, so their state folders are copies of each \
+                 other\n\nhint: delete the file `worker-id` in the state folder, and start this worker again",
+                link.worker
+            ))));
+        }
         self.close(link.worker, "the worker has connected again");
         self.open.insert(link.worker, link);
     }

@@ -180,8 +180,10 @@ fn drain(session: &Session, worker: &str, how: Drain, wait: bool) -> Result<()> 
     let mut told = None;
     loop {
         let workers = session.status()?.workers;
-        let named: Vec<_> =
-            workers.iter().filter(|w| w.name == worker || w.id.to_string() == worker).collect();
+        let named: Vec<_> = workers
+            .iter()
+            .filter(|w| w.name == worker || w.id.to_string().eq_ignore_ascii_case(worker))
+            .collect();
         let trials: u64 = named.iter().map(|worker| worker.trials).sum();
         if trials > 0 && !named.iter().any(|worker| worker.draining) {
             return Err(Error::Failed(format!("the drain of {worker} has been undone")));

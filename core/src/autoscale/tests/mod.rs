@@ -147,7 +147,7 @@ fn gives_up_on_a_machine_that_never_joins_but_waits_for_one_in_a_queue() {
     assert_eq!(world.starts.len(), 1);
     world.faults = Faults::default();
     finish(&mut world, 1);
-    world.assert_said("did not join within 90 s");
+    world.assert_said("did not join within 1 min 30 s");
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn turns_to_another_type_when_a_queue_does_not_move() {
     world.submit(1, 100, 10);
     world.run(3700);
     assert_eq!(world.started_types(), ["big", "small"]);
-    world.assert_said("was still queued after 60 min");
+    world.assert_said("was still queued after 1 h");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use crate::driver::{Errored, Instruction};
 use crate::reason::{End, Ending};
 use crate::search::Limit;
 use crate::spec::Limits;
+use crate::time::seconds;
 
 fn world() -> World {
     World::new([capacity(2, 1000, 0)])
@@ -50,6 +51,37 @@ fn a_hung_trial_is_ended_by_its_time_out() {
     world.finish();
 
     assert_eq!(world.experiments[0].ends(), [&End::TimedOut { limit_s: 1.0 }; 3]);
+}
+
+#[test]
+fn a_trial_is_not_timed_out_for_the_time_that_the_head_was_away() {
+    let outages: [fn(&mut World); 2] =
+        [|world| world.restart_head_after(60.0), |world| world.now = world.now + seconds(60.0)];
+    for outage in outages {
+        for (steps, times_out) in [(15, false), (25, true)] {
+            let mut world = world();
+            let limits = Limits { trial_timeout_s: Some(2.0), ..Limits::default() };
+            world.submit(Spec { limits, ..spec(1, steps) });
+            for _ in 0..2 {
+                world.run_for(6);
+                outage(&mut world);
+            }
+            world.finish();
+
+            assert_eq!(world.experiments[0].ends()[0].is_error(), times_out, "{steps} steps");
+        }
+    }
+}
+
+#[test]
+fn trials_that_fail_as_they_are_created_do_not_keep_the_head_busy() {
+    let mut world = world();
+    let too_large = Space::Map([("x".to_owned(), Space::Const("x".repeat(1 << 20).as_str().into()))].into());
+    world.submit(Spec { space: too_large, ..spec(20, 1) });
+    assert!(world.experiments[0].ends().len() <= 2, "an endless search would never let go");
+
+    world.finish();
+    assert_eq!(world.experiments[0].trials().filter(|trial| trial.status() == "ERROR").count(), 20);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use crate::attempt::{AttemptEvent, Exit, ITERATION, Launch, Outcome, Report, Update};
 use crate::ids::{AttemptId, ObjectId, RunId, Tree};
 use crate::resources::{Bytes, Usage};
+use crate::time::Time;
 use crate::value::Value;
 use crate::worker::{Hello, Offer, Order, Pulse};
 
@@ -121,7 +122,7 @@ impl Machine {
     }
 
     /// Runs one step of every trial that is not blocked.
-    pub fn work(&mut self, habits: &Habits) {
+    pub fn work(&mut self, habits: &Habits, now: Time) {
         let busy = || self.processes.values().filter(|process| process.waits_on.is_none());
         let cpus: u64 = busy().map(|process| process.launch.reserved.cpu.0).sum();
         assert!(cpus <= self.offer.capacity.cpu.0, "more trials run than there are CPUs");
@@ -133,11 +134,11 @@ impl Machine {
         for attempt in
             busy().map(|process| process.launch.attempt).filter(|_| !habits.hangs).collect::<Vec<_>>()
         {
-            self.step(attempt, habits);
+            self.step(attempt, habits, now);
         }
     }
 
-    fn step(&mut self, attempt: AttemptId, habits: &Habits) {
+    fn step(&mut self, attempt: AttemptId, habits: &Habits, now: Time) {
         let process = self.processes.get_mut(&attempt).unwrap();
         if let Some(outcome) = (habits.mishap)(&process.launch, process.iteration + 1) {
             return self.exit(attempt, outcome);
@@ -152,7 +153,7 @@ impl Machine {
             ignored_checkpoint: !habits.loads && process.steps == 1 && process.launch.resume.is_some(),
             peak_memory: process.memory,
             metrics,
-            ..Report::default()
+            at: now,
         };
         if self.processes.values().map(|process| process.memory.0).sum::<u64>() > self.offer.capacity.memory.0
         {

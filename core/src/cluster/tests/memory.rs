@@ -5,6 +5,7 @@ use super::*;
 use crate::attempt::Outcome;
 use crate::ids::CheckpointId;
 use crate::reason::End;
+use crate::worker::Drain;
 
 fn attempts(world: &World) -> u32 {
     world.experiments[0].trials().map(|trial| trial.attempts).sum()
@@ -50,6 +51,74 @@ fn a_trial_fails_for_memory_only_after_it_had_the_largest_machine_alone() {
 
     let outgrew = End::Outgrew { seen: Bytes::mib(2400), largest: Bytes::mib(2048) };
     assert_eq!(world.experiments[0].ends(), [&outgrew; 3]);
+}
+
+#[test]
+fn the_advice_says_that_it_leaves_out_trials_that_fit_nowhere() {
+    let mut world = World::new([capacity(1, 1024, 0)]);
+    world.habits.mishap =
+        |launch, _| (launch.attempt.trial.0 == 0).then_some(Outcome::OutOfMemory { alone: true });
+    world.submit(spec(2, 6));
+    world.finish();
+
+    assert!(
+        world.experiments[0].notice("memory-advice").unwrap().contains("those that fit used up to 10 MiB")
+    );
+}
+
+#[test]
+fn neither_a_guess_nor_a_margin_makes_trials_wait_for_a_drained_machine() {
+    let mut world = World::new([capacity(2, 1024, 0), capacity(2, 4096, 0)]);
+    world.cluster.drain("w1", Drain::Finish, world.now).unwrap();
+    world.habits.memory = Bytes::mib(1000);
+    world.submit(spec(4, 6));
+    world.finish();
+
+    assert!(world.experiments[0].ends().iter().all(|end| !end.is_error()));
+}
+
+#[test]
+fn a_trial_that_has_outgrown_all_others_waits_for_a_drained_machine() {
+    let mut world = World::new([capacity(2, 1024, 0), capacity(2, 4096, 0)]);
+    world.cluster.drain("w1", Drain::Finish, world.now).unwrap();
+    world.habits.memory = Bytes::mib(1200);
+    world.submit(spec(1, 12));
+    world.run_for(50);
+    assert_eq!((attempts(&world), world.is_finished()), (1, false));
+
+    world.cluster.drain("w1", Drain::Undo, world.now).unwrap();
+    world.finish();
+    assert!(!world.experiments[0].ends()[0].is_error());
+}
+
+#[test]
+fn a_worker_that_cannot_load_the_trainable_is_not_waited_for_however_large() {
+    let mut world = World::new([capacity(1, 1024, 0), capacity(2, 4096, 1)]);
+    (world.habits.memory, world.habits.saves) = (Bytes::mib(1200), false);
+    world.habits.mishap = |launch, _| {
+        (launch.reserved.memory > Bytes::mib(1024)).then(|| Outcome::Unloadable("no torch".into()))
+    };
+    world.submit(spec(1, 6));
+    world.run_for(100);
+
+    assert!(world.is_finished(), "{:?}", world.cluster.status().experiments);
+}
+
+#[test]
+fn the_largest_machine_for_a_trial_is_one_that_has_the_gpu_that_it_needs() {
+    let mut roomy = capacity(2, 4096, 1);
+    roomy.gpus[0].memory = Bytes::mib(4000);
+    let mut world = World::new([capacity(4, 1024, 1), roomy]);
+    world.habits.mishap = |launch, _| match launch.reserved.gpu_memory {
+        Bytes::ZERO => Some(Outcome::OutOfGpuMemory("CUDA out of memory".to_owned().into())),
+        _ => Some(Outcome::OutOfMemory { alone: true }),
+    };
+    world.submit(asking(Bundle { gpu: Amount(5_000), ..Bundle::cpus(1) }, spec(1, 6)));
+    world.finish();
+
+    assert!(
+        matches!(world.experiments[0].ends()[0], End::Outgrew { largest, .. } if *largest == Bytes::mib(1024))
+    );
 }
 
 #[test]

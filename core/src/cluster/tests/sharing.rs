@@ -126,6 +126,27 @@ fn a_draining_worker_finishes_its_trials_and_takes_no_more_until_that_is_undone(
 }
 
 #[test]
+fn paused_members_move_to_workers_that_join_and_then_stay() {
+    for synchronous in [false, true] {
+        let mut world = World::new([capacity(1, 1000, 0)]);
+        let SchedulerSpec::Pbt(settings) = pbt(synchronous) else { unreachable!() };
+        let scheduler = SchedulerSpec::Pbt(PbtSpec { quantile_fraction: 0.0, ..settings });
+        world.submit(Spec { scheduler, ..spec(5, 40) });
+        world.run_for(20);
+        (0..2).for_each(|_| world.add_machine(capacity(1, 1000, 0)));
+
+        let ticks = world.finish();
+
+        let attempts: u32 = world.experiments[0].trials().map(|trial| trial.attempts).sum();
+        assert!(
+            ticks <= 80 && attempts <= 10,
+            "synchronous {synchronous}: {ticks} ticks, {attempts} attempts"
+        );
+        assert_eq!(world.steps_run(), 200);
+    }
+}
+
+#[test]
 fn a_worker_takes_no_trial_that_is_expected_to_outlast_it() {
     let mut world = World::new([capacity(1, 1000, 0)]);
     (world.habits.saves, world.machines[0].leaves_in_s) = (false, Some(3.5));

@@ -141,8 +141,13 @@ impl World {
 
     /// The head stores what the workers have sent, but dies before it says anything, and comes back from its disk.
     pub fn restart_head(&mut self) {
+        self.restart_head_after(0.0);
+    }
+
+    pub fn restart_head_after(&mut self, outage_s: f64) {
         self.report();
         self.step();
+        self.now = self.now + seconds(outage_s);
         self.cluster = Cluster::new(self.settings.clone(), self.now);
         self.workers.values().for_each(|record| self.cluster.reload_worker(record.clone()));
         for stored in self.experiments.iter().filter(|stored| stored.record().ended.is_none()) {
@@ -182,7 +187,7 @@ impl World {
     /// One step of every trial, and every message that follows from it.
     pub fn tick(&mut self) {
         self.now = self.now + seconds(STEP_S);
-        self.machines.iter_mut().for_each(|machine| machine.work(&self.habits));
+        self.machines.iter_mut().for_each(|machine| machine.work(&self.habits, self.now));
         for machine in self.machines.iter().filter(|machine| machine.connected) {
             self.cluster.apply(Event::Pulse(machine.offer.id, machine.pulse()), self.now);
         }
