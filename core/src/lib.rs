@@ -8,9 +8,9 @@ pub mod document;
 pub mod driver;
 pub mod estimate;
 pub mod ids;
+pub mod pressure;
 #[cfg(test)]
 mod properties;
-pub mod pressure;
 pub mod reason;
 pub mod record;
 pub mod resources;

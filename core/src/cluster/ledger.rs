@@ -58,6 +58,8 @@ pub(super) struct Worker {
     pub overhead: Bytes,
     pub foreign: Vec<Bytes>,
     pub holdings: BTreeMap<AttemptId, Holding>,
+    /// Attempts that were given up on but are still there. Which GPUs they hold is no longer known.
+    pub strays: BTreeSet<AttemptId>,
     /// Set aside during one placement pass, for trials that are next in line but cannot start yet.
     pub claims: Vec<Grant>,
     /// What is free now, claims taken off.
@@ -72,7 +74,8 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn is_open(&self) -> bool {
-        self.connected && !self.leaving && !self.record.draining
+        let devices_are_clear = self.strays.is_empty() || self.record.offer.capacity.gpus.is_empty();
+        self.connected && !self.leaving && !self.record.draining && devices_are_clear
     }
 
     /// What is free if only the holdings that `stays` picks are there.
@@ -130,6 +133,7 @@ impl Ledger {
             overhead: Bytes::ZERO,
             foreign: Vec::new(),
             holdings: BTreeMap::new(),
+            strays: BTreeSet::new(),
             claims: Vec::new(),
             room: whole.clone(),
             eventual: whole.clone(),
@@ -198,7 +202,10 @@ impl Ledger {
     }
 
     pub fn release(&mut self, id: WorkerId, attempt: AttemptId) {
-        self.edit(id, |worker| drop(worker.holdings.remove(&attempt)));
+        self.edit(id, |worker| {
+            worker.holdings.remove(&attempt);
+            worker.strays.remove(&attempt);
+        });
     }
 
     /// Keeps `grant` from trials that are later in line, until [`Self::drop_claims`].

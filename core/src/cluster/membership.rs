@@ -38,7 +38,10 @@ impl Cluster {
             });
             match (wanted, there.contains(&attempt)) {
                 (true, _) => {}
-                (false, true) => self.ledger.order(id, Order::Kill(attempt)),
+                (false, true) => {
+                    self.ledger.edit(id, |worker| _ = worker.strays.insert(attempt));
+                    self.ledger.order(id, Order::Kill(attempt));
+                }
                 (false, false) => self.ledger.release(id, attempt),
             }
         }
@@ -51,6 +54,7 @@ impl Cluster {
         self.ledger.heard(id);
         let changed = self.ledger.changed;
         self.ledger.edit(id, |worker| {
+            worker.strays.retain(|stray| pulse.usage.iter().any(|(attempt, _)| attempt == stray));
             for (attempt, usage) in pulse.usage {
                 worker.holdings.entry(attempt).and_modify(|holding| holding.used = usage.peak_memory);
             }

@@ -12,7 +12,7 @@ use crate::record::Entry;
 use crate::schedule::{AshaSpec, HyperBandSpec};
 use crate::search::Algorithm;
 use crate::spec::Hooks;
-use crate::worker::Drain;
+use crate::worker::{Drain, Order};
 
 const STEPS: u64 = 9;
 
@@ -177,4 +177,20 @@ fn a_thousand_workers_are_all_filled() {
 
     assert!(world.finish() <= 4);
     assert!(world.machines.iter().all(|machine| machine.steps.len() == 2));
+}
+
+#[test]
+fn a_worker_that_returns_gets_no_gpu_trial_until_its_stale_attempts_are_gone() {
+    let mut world = World::new([capacity(1, 1000, 1)]);
+    world.submit(asking(Bundle { gpu: Amount::ONE, ..Bundle::cpus(1) }, spec(1, 100)));
+    world.run_for(3);
+    world.disconnect(0);
+    world.run_for(30);
+
+    world.connect(0);
+    world.step();
+
+    assert!(matches!(Vec::from(world.machines[0].inbox.clone())[..], [Order::Kill(_)]));
+    world.finish();
+    assert_eq!(world.experiments[0].ending(), Some(&Ending::Completed));
 }

@@ -236,7 +236,7 @@ impl World {
         }
     }
 
-    fn step(&mut self) {
+    pub fn step(&mut self) {
         let ready = self.cluster.ready(self.now);
         for (id, record) in ready.workers {
             self.workers.remove(&id);
