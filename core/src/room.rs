@@ -46,6 +46,11 @@ fn unsigned(count: i64) -> u64 {
     count.max(0) as u64
 }
 
+/// How many devices a bundle that asks for any takes.
+fn device_count(bundle: &Bundle) -> usize {
+    bundle.gpu.0.div_ceil(Amount::ONE.0).max(1) as usize
+}
+
 impl Room {
     pub fn new(capacity: &Capacity) -> Self {
         let device = |memory: Bytes| Device {
@@ -136,7 +141,7 @@ impl Room {
         if bundle.gpu == Amount::ZERO && bundle.gpu_memory == Bytes::ZERO {
             return Ok((Vec::new(), Amount::ZERO));
         }
-        let count = bundle.gpu.0.div_ceil(Amount::ONE.0).max(1) as usize;
+        let count = device_count(bundle);
         let mut order: Vec<usize> = (0..self.devices.len()).collect();
         order.sort_by_key(|&index| self.devices[index].share);
         order.retain(|&index| self.devices[index].holds(bundle));
@@ -168,7 +173,10 @@ impl Room {
         }
         let usable =
             |d: &Device| unsigned(d.free_memory).min(d.memory.scaled(Amount(unsigned(d.share)).into()).0);
-        let free = Bytes(self.devices.iter().map(usable).max().unwrap_or(0));
+        let mut most: Vec<_> = self.devices.iter().map(usable).collect();
+        most.sort_by_key(|free| std::cmp::Reverse(*free));
+        // Of the devices that would be taken, the one with the least.
+        let free = Bytes(most.get(device_count(bundle) - 1).copied().unwrap_or(0));
         Shortage::GpuMemory { wanted: bundle.gpu_memory, free }
     }
 }

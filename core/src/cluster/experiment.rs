@@ -179,6 +179,12 @@ impl Experiment {
         self.trials[&trial].record.resume_from.is_some() && !self.record.ignores_checkpoints
     }
 
+    /// Whether a new attempt would carry on from the trial's very last result.
+    pub fn loses_nothing(&self, trial: TrialNo) -> bool {
+        self.is_resumable(trial)
+            && self.trials[&trial].last.as_ref().is_some_and(|last| last.checkpoint.is_some())
+    }
+
     /// Tells the ledger, if the trial is parked, whether it may be ended and how soon it would go on.
     pub fn account_parked(&self, number: TrialNo, ledger: &mut Ledger) {
         let Some(trial) = self.trials.get(&number).filter(|trial| trial.phase() == Some(Phase::Parked))

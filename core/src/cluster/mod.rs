@@ -7,6 +7,7 @@ mod admission;
 mod checkpoints;
 mod exits;
 mod experiment;
+mod launch;
 mod ledger;
 mod membership;
 mod needs;
@@ -16,6 +17,7 @@ mod search_room;
 mod start;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod validate;
 mod views;
 

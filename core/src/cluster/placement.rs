@@ -1,29 +1,23 @@
-//! Decides whose trial gets the next free slot, and starts or resumes it.
+//! Goes through one experiment's queue, and finds each trial a slot or a reason to wait.
 //!
-//! Owners take turns by the share of the cluster that they hold. Among one owner's experiments priority decides,
-//! then share. A trial that is next in line but does not fit yet *claims* its room for the rest of the pass, so
-//! that small trials behind it cannot starve it.
+//! A trial that is next in line but does not fit yet *claims* its room for the rest of the pass, so that small
+//! trials behind it cannot starve it.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::ops::Bound;
 use std::time::Duration;
 
+use super::Sortable;
 use super::experiment::Experiment;
 use super::ledger::{Activity, Ledger};
 use super::search_room::{Found, Wanted};
-use super::{Cluster, Sortable};
-use crate::attempt::{ITERATION, Launch, Resume};
 use crate::driver::Question;
-use crate::ids::{AttemptId, ExperimentId, TrialNo, WorkerId};
+use crate::ids::{AttemptId, TrialNo, WorkerId};
 use crate::reason::{End, Ending, Shortage, Wait};
-use crate::record::{AttemptRecord, Entry, Exploiting, Lineage, Phase, Rank, TrialState};
+use crate::record::{Entry, Phase, Rank, TrialState};
 use crate::resources::Bundle;
 use crate::room::Grant;
 use crate::schedule::Stall;
-use crate::value::Value;
-use crate::worker::{Order, Preparation};
 
 /// How many of an experiment's trials one pass finds no slot for before it gives up on the rest.
 const MAX_MISSES: usize = 64;
@@ -33,104 +27,25 @@ const JOINING: Duration = Duration::from_secs(10);
 
 /// One experiment's progress through its queue in one pass.
 #[derive(Default)]
-struct Cursor {
+pub(super) struct Cursor {
     after: Option<(Sortable, TrialNo)>,
     misses: usize,
     /// A trial without a process found no slot, so no later one gets to try.
     blocked: Option<Wait>,
     /// A queued trial will get a slot without the scheduler's help.
-    hopeful: bool,
+    pub hopeful: bool,
     /// No parked trial is moved to another worker: none has room, or a trial may be on its way there.
     settled: bool,
-    share: f64,
+    /// How much of the cluster the experiment holds.
+    pub share: f64,
 }
 
-enum Step {
+pub(super) enum Step {
     /// A trial took, or is about to take, this much.
     Took(Bundle),
     Evict(Vec<AttemptId>),
     Passed,
     Done,
-}
-
-impl Cluster {
-    pub(super) fn place(&mut self) {
-        while self.ledger.changed {
-            let mut cursors = self.pass();
-            self.ledger.drop_claims();
-            self.ledger.changed = false;
-            for (id, experiment) in &mut self.experiments {
-                if cursors.remove(id).is_some_and(|cursor| !cursor.hopeful) {
-                    experiment.break_stall(&mut self.ledger);
-                }
-            }
-        }
-    }
-
-    fn pass(&mut self) -> BTreeMap<ExperimentId, Cursor> {
-        let total = self.ledger.workers.values().filter(|w| w.connected).map(|w| &w.record.offer.capacity);
-        let total = total.fold([0.0; 3], |sum, capacity| {
-            [
-                sum[0] + f64::from(capacity.cpu),
-                sum[1] + capacity.memory.0 as f64,
-                sum[2] + capacity.gpus.len() as f64,
-            ]
-        });
-        let share = |bundle: &Bundle| {
-            let parts = [bundle.cpu.into(), bundle.memory.0 as f64, bundle.gpu.into()].into_iter().zip(total);
-            parts.map(|(part, whole)| if whole > 0.0 { part / whole } else { 0.0 }).fold(0.0, f64::max)
-        };
-        let (mut open, mut done) = (BTreeMap::new(), BTreeMap::new());
-        // Each owner's share, and the turn when it was last served.
-        let mut owners: BTreeMap<String, (f64, u64)> = BTreeMap::new();
-        for (id, experiment) in &self.experiments {
-            let active = experiment.index.active.iter().filter(|_| self.experiments.len() > 1);
-            let attempts = active.flat_map(|number| &experiment.trials[number].record.attempt);
-            let held =
-                attempts.flat_map(|attempt| &attempt.ranks).map(|rank| share(&rank.grant.bundle)).sum();
-            let owner = owners.entry(experiment.spec.owner.clone()).or_default();
-            *owner = (owner.0 + held, owner.1.max(experiment.served));
-            open.insert(*id, Cursor { share: held, ..Cursor::default() });
-        }
-
-        while let Some(id) = next_in_line(&self.experiments, &open, &owners) {
-            let (Some(experiment), Some(cursor)) = (self.experiments.get_mut(&id), open.get_mut(&id)) else {
-                break;
-            };
-            match experiment.place_next(cursor, &mut self.ledger) {
-                Step::Took(bundle) => {
-                    self.turn += 1;
-                    experiment.served = self.turn;
-                    cursor.share += share(&bundle);
-                    owners
-                        .entry(experiment.spec.owner.clone())
-                        .and_modify(|o| *o = (o.0 + share(&bundle), self.turn));
-                }
-                Step::Evict(victims) => victims.into_iter().for_each(|victim| {
-                    self.with_run(victim.run, |experiment, ledger| {
-                        experiment.close(victim.trial, Phase::Killing, ledger)
-                    });
-                }),
-                Step::Passed => {}
-                Step::Done => done.extend(open.remove_entry(&id)),
-            }
-        }
-        done
-    }
-}
-
-fn next_in_line(
-    experiments: &BTreeMap<ExperimentId, Experiment>,
-    open: &BTreeMap<ExperimentId, Cursor>,
-    owners: &BTreeMap<String, (f64, u64)>,
-) -> Option<ExperimentId> {
-    let place = |(id, cursor): &(&ExperimentId, &Cursor)| {
-        let Experiment { spec, served, record, .. } = &experiments[id];
-        let (owner_share, owner_served) = owners[&spec.owner];
-        let owner = (Sortable::from(owner_share), owner_served);
-        (owner, Reverse(spec.priority), Sortable::from(cursor.share), *served, record.created)
-    };
-    open.iter().min_by_key(place).map(|(id, _)| *id)
 }
 
 impl Experiment {
@@ -146,7 +61,7 @@ impl Experiment {
         }
     }
 
-    fn place_next(&mut self, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
+    pub fn place_next(&mut self, cursor: &mut Cursor, ledger: &mut Ledger) -> Step {
         let created = self.index.created;
         self.admit(ledger);
         if self.record.ending.is_some() {
@@ -239,12 +154,11 @@ impl Experiment {
         Step::Took(cpus.bundle)
     }
 
-    /// Whether a parked trial should leave its busy worker for an idle one, such as one that has just joined. That
-    /// repeats its set-up, so it must lose no step, and leave the two workers more even, which cannot go on for ever.
+    /// Whether a parked trial should leave its busy worker for an idle one that joined after the trial was created.
+    /// That repeats its set-up, so it must lose no step and leave the two more even, which cannot go on for ever.
     fn should_move(&self, number: TrialNo, from: WorkerId, cursor: &mut Cursor, ledger: &Ledger) -> bool {
-        let has_saved = self.trials[&number].last.as_ref().is_some_and(|last| last.checkpoint.is_some());
         let has_new_trials = !self.index.fresh.is_empty() || self.admissible() > 0;
-        if cursor.settled || has_new_trials || !has_saved || !self.is_resumable(number) {
+        if cursor.settled || has_new_trials || !self.loses_nothing(number) {
             return false;
         }
         let Found::Now(to, _) = ledger.find(&self.wanted(Some(number), ledger)) else {
@@ -255,7 +169,8 @@ impl Experiment {
             let worker = &ledger.workers[&id];
             (worker.holdings.len() as f64 + more) / f64::from(worker.record.offer.capacity.cpu)
         };
-        cursor.settled = crowding(to, 1.0) < crowding(from, 0.0);
+        let is_new = ledger.workers[&to].record.joined > self.trials[&number].record.created;
+        cursor.settled = is_new && crowding(to, 1.0) < crowding(from, 0.0);
         cursor.settled
     }
 
@@ -330,88 +245,8 @@ impl Experiment {
         Step::Passed
     }
 
-    /// Gives the scheduler its say on a released trial that is about to go on. True if it does not go on as it is.
-    fn becomes_clone(&mut self, number: TrialNo, ledger: &mut Ledger) -> bool {
-        let TrialState::Queued { order, released: true, .. } = self.trials[&number].record.state else {
-            return false;
-        };
-        let mut actions = Vec::new();
-        let exploit = self.scheduler.resuming(number, !self.record.ignores_checkpoints, &mut actions);
-        let iteration = |metrics: &Value| metrics.number(ITERATION).unwrap_or(0.0) as u64;
-        let exploiting = exploit.and_then(|exploit| {
-            let lineage = Lineage {
-                trial: number,
-                checkpoint: exploit.checkpoint,
-                trial_iteration: self.trials[&number]
-                    .last
-                    .as_ref()
-                    .map_or(0, |last| iteration(&last.metrics)),
-                donor_iteration: iteration(&self.checkpoints.get(exploit.checkpoint)?.metrics),
-                donor_config: exploit.donor_config,
-                config: exploit.config,
-            };
-            Some(Exploiting { lineage, redraw: exploit.redraw, order })
-        });
-        let clones = exploiting.is_some();
-        if let Some(exploiting) = exploiting {
-            self.checkpoints.hold(exploiting.lineage.checkpoint);
-            self.close(number, Phase::Killing, ledger);
-            self.edit(number, |record| {
-                record.state = TrialState::Preparing { exploit: Some(Box::new(exploiting)) }
-            });
-            self.prepare(number, ledger);
-        }
-        self.act(actions, ledger);
-        clones || self.trials.get(&number).is_none_or(|trial| trial.record.end().is_some())
-    }
-
-    fn launch(&mut self, number: TrialNo, worker: WorkerId, grant: Grant, ledger: &mut Ledger) {
-        let (offer, since) = (&ledger.workers[&worker].record.offer, ledger.now);
-        let (hostname, ip) = (offer.hostname.clone(), offer.ip.clone());
-        let ranks = vec![Rank { worker, hostname, ip, pid: None, grant: grant.clone(), seq: 0 }];
-        self.edit(number, |record| {
-            record.attempts += 1;
-            record.state = TrialState::Running;
-            let (number, earlier_s) = (record.attempts, record.usage.wall_s);
-            record.attempt = Some(AttemptRecord { number, ranks, phase: Phase::Running, since, earlier_s });
-        });
-        ledger.hold(worker, self.attempt_id(number), grant, Activity::Running);
-        self.send_launch(number, ledger);
-    }
-
-    pub fn send_launch(&self, number: TrialNo, ledger: &mut Ledger) {
-        let record = &self.trials[&number].record;
-        let checkpoint = record.resume_from.and_then(|id| self.checkpoints.get(id));
-        for (rank, place) in record.attempt.iter().flat_map(|attempt| &attempt.ranks).zip(0..) {
-            let devices = &ledger.workers[&rank.worker].record.offer.capacity.gpus;
-            let launch = Launch {
-                attempt: self.attempt_id(number),
-                rank: place,
-                trial_id: record.id.clone(),
-                trial_name: record
-                    .name
-                    .clone()
-                    .unwrap_or_else(|| format!("{}_{}", self.spec.trainable, record.id)),
-                config: record.config.clone(),
-                request: record.request.clone(),
-                reserved: rank.grant.bundle.clone(),
-                gpus: rank.grant.devices.iter().map(|&index| devices[index].id.clone()).collect(),
-                gate: self.gate(number),
-                resume: checkpoint
-                    .map(|from| Resume { parts: from.parts.clone(), metrics: from.metrics.clone() }),
-            };
-            ledger.prepare(rank.worker, self.run(), || Preparation {
-                run: self.run(),
-                experiment_name: self.spec.name.clone(),
-                program: self.spec.program.clone(),
-                environment: self.environment.clone(),
-            });
-            ledger.order(rank.worker, Order::Launch(Box::new(launch)));
-        }
-    }
-
     /// When only held trials could run, the scheduler must let one go.
-    fn break_stall(&mut self, ledger: &mut Ledger) {
+    pub fn break_stall(&mut self, ledger: &mut Ledger) {
         let busy =
             !self.index.active.is_empty() || !self.index.preparing.is_empty() || self.source.is_thinking();
         if busy || self.index.held.is_empty() || self.stall_reported || self.record.ending.is_some() {

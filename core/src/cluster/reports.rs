@@ -20,6 +20,9 @@ const COUNTERS: [&str; 5] = [
     "iterations_since_restore",
 ];
 
+/// On a worker with more trials than this, one that is paused gives up its process if it loses no step by that.
+const MAX_PROCESSES: usize = 512;
+
 fn reported_keys(metrics: &Value) -> Vec<String> {
     let keys = metrics.flat().into_iter().map(|(key, _)| key);
     keys.filter(|key| !COUNTERS.contains(&key.as_str())).take(100).collect()
@@ -220,6 +223,9 @@ impl Experiment {
             let (attempt, resumable) = (self.attempt_id(number), self.is_resumable(number));
             ledger.order(worker, Order::Park { attempt, seq, resumable });
             self.account_parked(number, ledger);
+            if ledger.workers[&worker].holdings.len() > MAX_PROCESSES && self.loses_nothing(number) {
+                self.close(number, Phase::Killing, ledger);
+            }
         }
         self.stall_reported = false;
     }

@@ -17,7 +17,7 @@ pub enum Address {
 #[derive(Debug, thiserror::Error)]
 #[error(
     "{text:?} is not the address of a head: {why}\n\n\
-     hint: write HOST:PORT, such as 10.0.0.5:7420 or [::1]:7420, or unix:PATH"
+     hint: write HOST:PORT, such as 10.0.0.5:7437 or [::1]:7437, or unix:PATH"
 )]
 pub struct BadAddress {
     text: String,
@@ -75,8 +75,8 @@ mod tests {
 
     #[test]
     fn spellings_of_one_address_agree() {
-        for text in ["node-1:7420", " node-1:7420\r\n", "ray://node-1:7420", "Tunefork://node-1:7420/"] {
-            assert_eq!(text.parse::<Address>().unwrap(), Address::Tcp { host: "node-1".into(), port: 7420 });
+        for text in ["node-1:7437", " node-1:7437\r\n", "ray://node-1:7437", "Tunefork://node-1:7437/"] {
+            assert_eq!(text.parse::<Address>().unwrap(), Address::Tcp { host: "node-1".into(), port: 7437 });
         }
         assert_eq!("unix:///run/a".parse::<Address>().unwrap(), Address::Unix("/run/a".into()));
         assert_eq!("[::1]:80".parse::<Address>().unwrap().to_string(), "[::1]:80");

@@ -156,3 +156,17 @@ fn a_worker_takes_no_trial_that_is_expected_to_outlast_it() {
 
     assert!(matches!(waits(&world)[..], [Wait::WallTime { .. }]), "{:?}", waits(&world));
 }
+
+#[test]
+fn a_large_population_does_not_park_a_process_for_each_member() {
+    let mut world = World::new([capacity(64, 64_000, 0)]);
+    world.submit(Spec { scheduler: pbt(true), ..spec(700, 3) });
+    let mut most = 0;
+    while !world.is_finished() {
+        world.tick();
+        most = most.max(world.machines[0].processes.len());
+    }
+
+    assert!((512..=512 + 64).contains(&most), "{most} processes");
+    assert_eq!(world.steps_run(), 700 * 3);
+}
