@@ -60,6 +60,7 @@ def output(command: list[Any], scratch: str, env: dict[str, str], timeout_s: flo
 
 def _figures(label: str, command: list[Any], env: dict[str, str], timeout_s: float = TIMEOUT_S) -> Figures:
     print(f"  {label} ", end="", flush=True, file=sys.stderr)
+    os.sync()  # What the last workload wrote or deleted must not slow this one's disk.
     began = time.monotonic()
     try:
         with tempfile.TemporaryDirectory(prefix="bench", ignore_cleanup_errors=True) as scratch:

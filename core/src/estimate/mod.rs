@@ -4,7 +4,7 @@ mod probes;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -107,19 +107,22 @@ fn machines(status: &Status) -> Vec<(String, &Capacity)> {
 
 impl Estimate {
     pub fn new(measurements: Vec<Measurement>, status: &Status) -> Result<Self, Invalid> {
-        let ran = || measurements.iter().filter(|run| run.error.is_none() || !run.steps_s.is_empty());
-        let Some(largest) = ran().max_by_key(|run| run.usage.peak_memory) else {
+        let slowest = slowest(&measurements);
+        let best = slowest.and_then(|run| climb(&measurements, run.probe).0).or(slowest);
+        // A config's further runs only try other CPU counts, and matter only at the count that is advised.
+        let mut probes = BTreeSet::new();
+        let telling = measurements.iter().filter(|run| probes.insert(run.probe)).chain(best);
+        let ran: Vec<_> = telling.filter(|run| run.error.is_none() || !run.steps_s.is_empty()).collect();
+        let Some(largest) = ran.iter().max_by_key(|run| run.usage.peak_memory) else {
             let first = measurements.first().and_then(|run| run.error.as_deref()).unwrap_or_default();
             return Err(Invalid(format!(
                 "there is nothing to estimate from: every config failed. The first:\n{first}"
             )));
         };
-        let slowest = slowest(&measurements);
-        let best = slowest.and_then(|run| climb(&measurements, run.probe).0).or(slowest);
         let useful_cores =
             best.map_or((largest.usage.cores().round() as u64).max(1), |run| run.asked.cpu.threads());
         let peak_memory = largest.usage.peak_memory;
-        let peak_gpu_memory = ran().map(|run| run.usage.peak_gpu_memory).max().unwrap_or_default();
+        let peak_gpu_memory = ran.iter().map(|run| run.usage.peak_gpu_memory).max().unwrap_or_default();
 
         let mut request = Bundle {
             cpu: Amount::whole(useful_cores),

@@ -6,11 +6,16 @@ use crate::value::Value;
 /// At most so many of a choice's options are tried where their sizes cannot be compared.
 const MAX_KINDS: usize = 6;
 
-/// First every domain at its upper end, once for each option of the choices that have no order, such as kinds of
-/// model. Then every domain at its lower end, since a small patch or stride can be the expensive one.
+/// First every domain at its lower end, since a small patch or stride can be the expensive one. Then every domain
+/// at its upper end, once for each option of the choices that have no order, such as kinds of model.
+///
+/// The small one leads because a first trial also holds the imports that its template has yet to learn, and
+/// later trials share those.
 pub fn probes(space: &Space) -> Vec<Value> {
     let mut configs = Vec::new();
-    for config in (0..MAX_KINDS).map(|kind| corner(space, true, kind)).chain([corner(space, false, 0)]) {
+    for config in
+        [corner(space, false, 0)].into_iter().chain((0..MAX_KINDS).map(|kind| corner(space, true, kind)))
+    {
         if !configs.contains(&config) {
             configs.push(config);
         }

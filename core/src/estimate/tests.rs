@@ -81,7 +81,7 @@ fn with_every_config_failed_the_first_error_is_shown() {
 }
 
 #[test]
-fn the_probes_take_each_kind_at_its_largest_and_then_the_smallest() {
+fn the_probes_take_the_smallest_config_and_then_each_kind_at_its_largest() {
     let space: Space = serde_json::from_str(
         r#"{"map": {
             "batch": {"int": {"low": 10, "high": 100, "step": 16}},
@@ -95,9 +95,19 @@ fn the_probes_take_each_kind_at_its_largest_and_then_the_smallest() {
     assert_eq!(
         shown,
         [
+            "{'batch': 16, 'layers': [8], 'model': 'cnn'}",
             "{'batch': 96, 'layers': [256], 'model': 'cnn'}",
             "{'batch': 96, 'layers': [256], 'model': 'mlp'}",
-            "{'batch': 16, 'layers': [8], 'model': 'cnn'}",
         ]
     );
+}
+
+#[test]
+fn memory_on_more_cpus_than_are_useful_does_not_count() {
+    let mut wasteful = measure(0, Bundle::cpus(1));
+    (wasteful.asked, wasteful.usage.peak_memory) = (Bundle::cpus(2), Bytes::mib(900));
+
+    let estimate = Estimate::new(vec![measure(0, Bundle::cpus(1)), wasteful], &status(2)).unwrap();
+
+    assert_eq!((estimate.useful_cores, estimate.peak_memory), (1, Bytes::mib(600)));
 }
