@@ -54,7 +54,8 @@ impl TrialFiles {
         }
         for (name, text) in std::mem::take(&mut self.logs) {
             let path = self.folder.join(&name);
-            if fs::metadata(&path).is_ok_and(|log| log.len() + text.len() as u64 > LOG_BYTES) {
+            // Only a full log is set aside, so that what is kept does not depend on how the text arrived.
+            if fs::metadata(&path).is_ok_and(|log| log.len() >= LOG_BYTES) {
                 fs::rename(&path, self.folder.join(format!("{name}.1"))).at("rename", &path)?;
             }
             append(&path, &text)?;
