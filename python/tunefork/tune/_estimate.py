@@ -70,6 +70,7 @@ def instead_of_fit(plan: Plan) -> None:
 
 def _measure(plan: Plan, steps: int, timeout_s: float, shows_output: bool) -> Estimate:
     from tunefork import _native
+    from tunefork.tune._driver.hooks import Hooks
 
     status = plan.context._session.status
     seed = plan.spec["search"]["seed"]
@@ -85,7 +86,7 @@ def _measure(plan: Plan, steps: int, timeout_s: float, shows_output: bool) -> Es
         while following := json.loads(_native.estimate_next_run(json.dumps(runs), status())):
             number, bundle = following
             config = {key: {"const": value} for key, value in probes[number]._record["config"].items()}
-            again = dataclasses.replace(brief, hooks=type(plan.hooks)())
+            again = dataclasses.replace(brief, hooks=Hooks())
             [result] = _run(again, space={"map": config}, search={}, samples=1, request=[bundle])
             runs.append(_measurement(number, result) | {"label": runs[number]["label"]})
     try:
@@ -107,6 +108,9 @@ def _measure(plan: Plan, steps: int, timeout_s: float, shows_output: bool) -> Es
 
 def _brief(plan: Plan, steps: int, timeout_s: float, folder: str, shows_output: bool) -> Plan:
     """The plan's trainable and space, without its search, its limits and the hooks that watch it."""
+    from tunefork.tune._driver.hooks import Hooks
+    from tunefork.tune._driver.plan import Plan
+
     kept = ("owner", "priority", "trainable", "program", "space", "request")
     spec: dict[str, Any] = {key: plan.spec[key] for key in kept} | {
         "name": f"estimate of {plan.spec['name']}"[:200],
@@ -117,20 +121,21 @@ def _brief(plan: Plan, steps: int, timeout_s: float, folder: str, shows_output: 
         "client": plan.spec["client"] | {"verbose": 0, "raises": False, "hooks": []},
     }
     spec["program"] = {"python": spec["program"]["python"] | {"reuse": False}}
-    hooks = type(plan.hooks)(
+    hooks = Hooks(
         sample_from=plan.hooks.sample_from, variants=plan.hooks.variants, resources=plan.hooks.resources
     )
     options = {"fresh_folder": True, "result_files": False}
     context = copy.copy(plan.context)
     context._log_to_driver &= shows_output
-    return type(plan)(context, spec, folder, options, hooks, plan.roster, is_kept=False)
+    return Plan(context, spec, folder, options, hooks, plan.roster, is_kept=False)
 
 
 def _run(brief: Plan, **changes: Any) -> list[Result]:
     from tunefork.tune._driver import running
+    from tunefork.tune._driver.roster import Roster
 
     spec = brief.spec | changes | {"hooks": brief.hooks.questions()}
-    roster = type(brief.roster)(spec, brief.context._session)
+    roster = Roster(spec, brief.context._session)
     results = running.run(dataclasses.replace(brief, spec=spec, roster=roster))
     if results._stored.overview["restorable"]:
         raise KeyboardInterrupt

@@ -222,7 +222,6 @@ def program(context: Context, trainable: Any, objects: list[Any], client: dict[s
         "shipping": shipment.settings,
         "launch_dir": os.getcwd(),
         "chdir": variables.get("RAY_CHDIR_TO_TRIAL_DIR", "1").strip().lower() not in ("0", "false"),
-        "max_steps": None,
         **client["saving"],
     }
     executable = runtime_env.get("py_executable")
